@@ -1,0 +1,44 @@
+//! Reaching PostgreSQL: connections, the pool, and a private cluster for the demo and the tests.
+
+mod cluster;
+mod pool;
+mod target;
+
+pub use cluster::Cluster;
+pub use pool::{Database, DbError, Transaction};
+pub use target::{Connection, Target};
+
+pub use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
+
+/// The settings under which `rowcast.capture` renders rows, so that a GET shows the same values.
+/// `scope` is `local` or `session`.
+pub fn pinned_settings(scope: &str) -> String {
+    let settings = [
+        "timezone = 'UTC'",
+        "datestyle = 'ISO'",
+        "intervalstyle = 'iso_8601'",
+        "bytea_output = 'hex'",
+        "extra_float_digits = 1",
+        "lc_monetary = 'C'",
+        "jit = off",
+    ];
+    settings.map(|setting| format!("set {scope} {setting};")).concat()
+}
+
+/// The first half of every advisory lock's key: "rowc".
+pub const LOCK_SPACE: i32 = 0x726f_7763;
+
+/// The second half.
+#[derive(Clone, Copy)]
+pub enum Lock {
+    Gate = 1,
+    Leader = 2,
+    Work = 3,
+    Migrate = 4,
+}
+
+impl std::fmt::Display for Lock {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{LOCK_SPACE}, {}", *self as i32)
+    }
+}

@@ -1,0 +1,155 @@
+//! The pool that serves requests. It keeps no session state, so it works behind PgBouncer.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use deadpool_postgres::{Manager, Object, Pool, PoolError, Runtime};
+use secrecy::ExposeSecret;
+use tokio_postgres::Client;
+
+use super::Target;
+use crate::model::config;
+
+#[derive(Clone)]
+pub struct Database {
+    pool: Pool,
+    /// For sessions that listen or hold locks.
+    pub direct: Target,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DbError {
+    #[error("no connection to the database: {0}")]
+    Pool(#[from] PoolError),
+    #[error("{}", describe(.0))]
+    Query(tokio_postgres::Error),
+    #[error("the database holds something that this version cannot read: {0}")]
+    Unreadable(String),
+    #[error("the sequencer has not caught up")]
+    Behind,
+}
+
+impl From<tokio_postgres::Error> for DbError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        Self::Query(error)
+    }
+}
+
+impl From<serde_json::Error> for DbError {
+    fn from(error: serde_json::Error) -> Self {
+        // Its message may quote a value.
+        Self::Unreadable(format!("{:?} error in JSON at column {}", error.classify(), error.column()))
+    }
+}
+
+impl From<postcard::Error> for DbError {
+    fn from(error: postcard::Error) -> Self {
+        Self::Unreadable(error.to_string())
+    }
+}
+
+/// Safe to log: a data exception's message, and any error's detail, may quote row values.
+fn describe(error: &tokio_postgres::Error) -> String {
+    match (error.as_db_error(), std::error::Error::source(error)) {
+        (Some(cause), _) if cause.code().code().starts_with("22") => format!("data exception {}", cause.code().code()),
+        (Some(cause), _) => format!("{} ({})", cause.message(), cause.code().code()),
+        (None, Some(source)) => format!("{error}: {source}"),
+        (None, None) => error.to_string(),
+    }
+}
+
+impl DbError {
+    pub fn cause(&self) -> Option<&tokio_postgres::error::DbError> {
+        match self {
+            Self::Query(error) => error.as_db_error(),
+            _ => None,
+        }
+    }
+
+    /// The SQLSTATE, or nothing.
+    pub fn state(&self) -> &str {
+        self.cause().map_or("", |cause| cause.code().code())
+    }
+}
+
+impl Database {
+    pub fn new(settings: &config::Database) -> anyhow::Result<Self> {
+        let url =
+            settings.url.as_ref().context("no database: set database.url in the file, or ROWCAST_DATABASE_URL")?;
+        let pooled = Target::parse(url.expose_secret())?;
+        let direct = match &settings.direct_url {
+            Some(url) => Target::parse(url.expose_secret()).context("in database.direct_url")?,
+            None => pooled.clone(),
+        };
+        let pool = Pool::builder(Manager::new(pooled.config, pooled.tls))
+            .max_size(settings.pool_size.get() as usize)
+            .wait_timeout(Some(Duration::from_secs(10)))
+            .create_timeout(Some(Duration::from_secs(5)))
+            .runtime(Runtime::Tokio1)
+            .build()?;
+        Ok(Self { pool, direct })
+    }
+
+    /// A connection for one job, which ends with [`Transaction::release`].
+    pub async fn lease(&self) -> Result<Transaction, DbError> {
+        Ok(Transaction(Some(self.pool.get().await?)))
+    }
+
+    /// One statement on its own.
+    pub async fn query(
+        &self,
+        sql: &str,
+        parameters: &[(&(dyn tokio_postgres::types::ToSql + Sync), tokio_postgres::types::Type)],
+    ) -> Result<Vec<tokio_postgres::Row>, DbError> {
+        let lease = self.lease().await?;
+        let rows = lease.query_typed(sql, parameters).await;
+        lease.release();
+        Ok(rows?)
+    }
+
+    pub fn status(&self) -> deadpool_postgres::Status {
+        self.pool.status()
+    }
+
+    /// After a lost connection, the idle ones may be dead too without knowing it.
+    pub fn drop_idle_connections(&self) {
+        self.pool.retain(|_, _| false);
+    }
+}
+
+/// A pooled connection whose holder sends `begin` and `commit` itself, pipelined with its work.
+/// Dropped unreleased, it is rolled back before anyone else gets it.
+pub struct Transaction(Option<Object>);
+
+impl Transaction {
+    /// Hands back a connection that is known to be outside a transaction.
+    pub fn release(mut self) {
+        self.0.take();
+    }
+
+    pub async fn commit(self) -> Result<(), DbError> {
+        self.batch_execute("commit").await?;
+        self.release();
+        Ok(())
+    }
+}
+
+impl std::ops::Deref for Transaction {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        self.0.as_ref().expect("held until released")
+    }
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        let (Some(connection), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) else { return };
+        runtime.spawn(async move {
+            let rollback = tokio::time::timeout(Duration::from_secs(2), connection.batch_execute("rollback")).await;
+            if !matches!(rollback, Ok(Ok(()))) {
+                drop(Object::take(connection));
+            }
+        });
+    }
+}

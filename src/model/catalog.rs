@@ -1,0 +1,207 @@
+//! Resources as `migrate` bound them to real tables and columns.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Text;
+use super::grant::Grant;
+use super::spec::EventSpec;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Catalog {
+    pub resources: BTreeMap<Text, Resource>,
+    /// The file's grants, which hold in every tenant.
+    pub grants: Vec<Grant>,
+    pub notify: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Resource {
+    pub name: Text,
+    pub plural: Text,
+    /// Qualified and quoted. It is also the `source` of this table's outbox rows.
+    pub table: String,
+    pub oid: u32,
+    pub columns: Vec<Column>,
+    pub key: Vec<Text>,
+    pub tenancy: Tenancy,
+    pub owner: Option<Text>,
+    pub deleted_when: Option<Text>,
+    pub writable: bool,
+    /// Foreign keys to other resources' keys, and the parent.
+    pub references: Vec<Reference>,
+    pub events: Vec<EventSpec>,
+    pub health: Health,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Tenancy {
+    Field(Text),
+    Fixed(Text),
+    Parent(Parent),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parent {
+    pub resource: Text,
+    pub field: Text,
+    pub inherit: bool,
+    /// Whether a child can exist while its parent does not.
+    pub may_orphan: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reference {
+    pub resource: Text,
+    pub field: Text,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Health {
+    Watched,
+    /// Readable, but a trigger is missing, so changes may go unseen.
+    Blind,
+    /// The table, or a column that decides access, is gone.
+    Withheld,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: Text,
+    /// The name in records and filters.
+    pub field: Text,
+    /// `attnum`: with the name, the column's identity.
+    pub number: i16,
+    pub exposed: bool,
+    pub kind: Kind,
+    pub is_array: bool,
+    /// Without domain or length, so that a cast to it neither checks nor truncates.
+    pub base_type: String,
+    pub declared_type: String,
+    pub nullable: bool,
+    pub has_default: bool,
+    pub generated: bool,
+}
+
+/// How a column's values (or its array's elements) compare.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Boolean,
+    Integer,
+    Decimal,
+    Float,
+    Text,
+    Uuid,
+    Time,
+    /// Anything else that a record shows as a string.
+    Label,
+    Json,
+}
+
+impl Column {
+    pub fn quoted(&self) -> String {
+        postgres_protocol::escape::escape_identifier(&self.name)
+    }
+
+    /// SQL that is true where this column is one of `ids`, a `text[]` of values that came from
+    /// `origin`. Ids that [`Self::admits`] refuses must be left out.
+    pub fn is_any_of(&self, alias: &str, ids: &str, origin: &Self) -> String {
+        let column = format!("{alias}.{}", self.quoted());
+        match self.kind {
+            Kind::Integer => format!("{column} = any ({ids}::int8[])"),
+            Kind::Text => format!("{column} = any ({ids})"),
+            _ if self.kind == Kind::Uuid || self.base_type == origin.base_type => {
+                format!("{column} = any ({ids}::{}[])", self.base_type)
+            }
+            _ => format!("to_json({column}) #>> '{{}}' = any ({ids})"),
+        }
+    }
+
+    /// False for an id that would make the cast fail.
+    pub fn admits(&self, id: &str) -> bool {
+        match self.kind {
+            Kind::Integer => id.parse::<i64>().is_ok(),
+            Kind::Uuid => id.len() == 36 && uuid::Uuid::try_parse(id).is_ok(),
+            _ => !id.contains('\0'),
+        }
+    }
+}
+
+impl Resource {
+    pub fn column(&self, field: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.field == field)
+    }
+
+    pub fn key_columns(&self) -> impl Iterator<Item = &Column> {
+        self.key.iter().filter_map(|field| self.column(field))
+    }
+
+    /// SQL for the id of the row `alias`.
+    pub fn id_sql(&self, alias: &str) -> String {
+        let parts = self.key_columns().map(|column| format!("(to_json({alias}.{}) #>> '{{}}')", column.quoted()));
+        match self.key.len() {
+            1 => parts.collect(),
+            _ => parts
+                .map(|part| format!("replace(replace({part}, '%', '%25'), ',', '%2C')"))
+                .collect::<Vec<_>>()
+                .join(" || ',' || "),
+        }
+    }
+
+    pub fn parent(&self) -> Option<&Parent> {
+        match &self.tenancy {
+            Tenancy::Parent(parent) => Some(parent),
+            Tenancy::Field(_) | Tenancy::Fixed(_) => None,
+        }
+    }
+
+    pub fn inherits(&self) -> bool {
+        self.parent().is_some_and(|parent| parent.inherit)
+    }
+
+    /// The field that holds the tenant or the parent.
+    pub fn placement(&self) -> Option<&Text> {
+        match &self.tenancy {
+            Tenancy::Field(field) | Tenancy::Parent(Parent { field, .. }) => Some(field),
+            Tenancy::Fixed(_) => None,
+        }
+    }
+
+    /// A field that places or judges records, but is gone or holds no single value.
+    pub fn unusable_field(&self) -> Option<&Text> {
+        let mut essential = self.key.iter().chain(self.placement()).chain(&self.owner);
+        essential.find(|field| self.column(field).is_none_or(|column| column.is_array || column.kind == Kind::Json))
+    }
+}
+
+impl Catalog {
+    /// The resource, then its parent, and so on to the root.
+    pub fn lineage<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Resource> + use<'a> {
+        std::iter::successors(self.resources.get(name), |resource| self.resources.get(&resource.parent()?.resource))
+    }
+
+    /// The resource whose owner and allows decide for this one.
+    pub fn decider<'a>(&'a self, resource: &'a Resource) -> &'a Resource {
+        self.lineage(&resource.name).find(|above| !above.inherits()).unwrap_or(resource)
+    }
+
+    /// The resource and everything below it.
+    pub fn family<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Resource> {
+        self.resources.values().filter(move |resource| self.lineage(&resource.name).any(|above| above.name == name))
+    }
+
+    pub fn children<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a Resource, &'a Parent)> {
+        let parents = self.resources.values().filter_map(|resource| Some((resource, resource.parent()?)));
+        parents.filter(move |(_, parent)| parent.resource == name)
+    }
+
+    /// The names of the resources that a grant on `target` bears on; `None` is `*`.
+    pub fn covered_by(&self, target: Option<&str>) -> Vec<Text> {
+        match target {
+            Some(name) => self.family(name).map(|resource| resource.name.clone()).collect(),
+            None => self.resources.keys().cloned().collect(),
+        }
+    }
+}

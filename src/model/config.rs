@@ -1,0 +1,216 @@
+//! `rowcast.toml`: reading it, and the settings that belong to one gateway.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use secrecy::SecretString;
+use serde::{Deserialize, Deserializer};
+
+use super::Text;
+use super::spec::{GrantSpec, ResourceSpec, Spec};
+use super::spelling::nearest;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub database: Database,
+    pub server: Server,
+    pub auth: Auth,
+    pub replay: Replay,
+    pub capture: Capture,
+    pub limits: Limits,
+    resources: BTreeMap<Text, ResourceSpec>,
+    grants: Vec<GrantSpec>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Database {
+    pub url: Option<SecretString>,
+    /// For LISTEN and session locks, where `url` leads to a transaction pooler.
+    pub direct_url: Option<SecretString>,
+    pub pool_size: NonZeroU32,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Server {
+    pub listen: SocketAddr,
+    pub admin_listen: SocketAddr,
+    pub tls_cert: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
+    pub cors_origins: Vec<String>,
+    /// Replaces both feeds' keepalive periods.
+    #[serde(deserialize_with = "some_duration")]
+    pub keepalive: Option<Duration>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Auth {
+    pub jwt_secret: Option<SecretString>,
+    pub jwt_public_key: Option<PathBuf>,
+    pub jwks_url: Option<String>,
+    #[serde(deserialize_with = "duration")]
+    pub jwks_cooldown: Duration,
+    pub issuer: Option<String>,
+    pub audience: Option<String>,
+    pub subject_claim: String,
+    pub tenant_claim: String,
+    pub read_scope: String,
+    pub write_scope: String,
+    pub cookie: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Replay {
+    #[serde(deserialize_with = "duration")]
+    pub retention: Duration,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Capture {
+    pub notify: bool,
+    pub bulk_rows: usize,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub streams_per_user: usize,
+    pub streams_per_tenant: usize,
+    pub requests_per_second: NonZeroU32,
+    pub body_bytes: usize,
+    pub header_bytes: usize,
+    #[serde(deserialize_with = "duration")]
+    pub request_timeout: Duration,
+}
+
+impl Default for Database {
+    fn default() -> Self {
+        Self { url: None, direct_url: None, pool_size: const { NonZeroU32::new(16).unwrap() } }
+    }
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 8080).into(),
+            admin_listen: (Ipv4Addr::LOCALHOST, 9464).into(),
+            tls_cert: None,
+            tls_key: None,
+            cors_origins: Vec::new(),
+            keepalive: None,
+        }
+    }
+}
+
+impl Default for Auth {
+    fn default() -> Self {
+        Self {
+            jwt_secret: None,
+            jwt_public_key: None,
+            jwks_url: None,
+            jwks_cooldown: Duration::from_secs(5),
+            issuer: None,
+            audience: None,
+            subject_claim: "sub".into(),
+            tenant_claim: "tenant".into(),
+            read_scope: "rowcast:read".into(),
+            write_scope: "rowcast:write".into(),
+            cookie: None,
+        }
+    }
+}
+
+impl Default for Replay {
+    fn default() -> Self {
+        Self { retention: Duration::from_secs(24 * 3600) }
+    }
+}
+
+impl Default for Capture {
+    fn default() -> Self {
+        Self { notify: true, bulk_rows: 100_000 }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            streams_per_user: 2_000,
+            streams_per_tenant: 50_000,
+            requests_per_second: const { NonZeroU32::new(5_000).unwrap() },
+            body_bytes: 4 << 20,
+            header_bytes: 32 << 10,
+            request_timeout: Duration::from_secs(20),
+        }
+    }
+}
+
+impl Config {
+    /// Reads the file, then lets the environment override its secrets.
+    pub fn load(file: &Path) -> Result<Self> {
+        let text = std::fs::read_to_string(file)
+            .with_context(|| format!("cannot read {} (name another file with --config)", file.display()))?;
+        let mut config = Self::parse(&text).with_context(|| format!("{} is not valid", file.display()))?;
+        for (name, setting) in [
+            ("ROWCAST_DATABASE_URL", &mut config.database.url),
+            ("ROWCAST_DATABASE_DIRECT_URL", &mut config.database.direct_url),
+            ("ROWCAST_JWT_SECRET", &mut config.auth.jwt_secret),
+        ] {
+            if let Some(value) = std::env::var(name).ok().filter(|value| !value.is_empty()) {
+                *setting = Some(value.into());
+            }
+        }
+        let folder = file.parent().unwrap_or(file);
+        let paths = [&mut config.server.tls_cert, &mut config.server.tls_key, &mut config.auth.jwt_public_key];
+        for path in paths.into_iter().flatten() {
+            *path = folder.join(&path);
+        }
+        Ok(config)
+    }
+
+    /// Errors give the line but do not quote it, since it may hold a secret.
+    pub fn parse(text: &str) -> Result<Self> {
+        toml::from_str(text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            let line = before.matches('\n').count() + 1;
+            let message = error.message();
+            let mut quoted = message.split('`').skip(1).step_by(2);
+            match quoted.next() {
+                Some(typed) if message.starts_with("unknown") => {
+                    anyhow!("line {line}: {message}{}", nearest(typed, quoted))
+                }
+                _ => anyhow!("line {line}: {message}"),
+            }
+        })
+    }
+
+    pub fn spec(&self) -> Spec {
+        Spec { resources: self.resources.clone(), grants: self.grants.clone(), notify: self.capture.notify }
+    }
+}
+
+/// Reads a span such as `90s`, `24h` or `7d`.
+pub fn parse_duration(text: &str) -> Result<Duration> {
+    let days = jiff::SpanRelativeTo::days_are_24_hours();
+    let span = text.parse::<jiff::Span>().and_then(|span| span.to_duration(days)).ok();
+    span.filter(|span| span.is_positive())
+        .map(|span| span.unsigned_abs())
+        .with_context(|| format!("\"{text}\" is not a length of time such as \"90s\", \"24h\" or \"7d\""))
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    parse_duration(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+}
+
+fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    duration(deserializer).map(Some)
+}

@@ -1,0 +1,17 @@
+//! The nouns that every other module speaks in. Nothing here does I/O, except reading the file.
+
+pub mod catalog;
+pub mod config;
+pub mod cursor;
+pub mod entry;
+pub mod grant;
+pub mod path;
+pub mod row;
+pub mod shared;
+pub mod spec;
+pub mod spelling;
+
+/// Ids and names are short and copied often, so they are stored inline.
+pub type Text = compact_str::CompactString;
+pub type Map<K, V> = foldhash::HashMap<K, V>;
+pub type Set<T> = foldhash::HashSet<T>;
