@@ -1,0 +1,206 @@
+-- The functions that applications call. Each changes a table whose trigger writes the outbox, so a
+-- permission commits, and is sequenced, with the data that it is about.
+
+create or replace function rowcast.check_id(label text, id text) returns void language plpgsql as $$
+begin
+    if id is null or octet_length(id) not between 1 and 512 then
+        raise invalid_parameter_value using message = format('%s must be 1 to 512 bytes of text', label);
+    end if;
+end $$;
+
+create or replace function rowcast.check_user(tenant text, id text) returns void language plpgsql as $$
+begin
+    if not exists (select from rowcast.users u where u.tenant = check_user.tenant and u.id = check_user.id) then
+        raise no_data_found using
+            message = format('tenant %L has no user %L', tenant, id), hint = 'Call rowcast.put_user first.';
+    end if;
+end $$;
+
+create or replace function rowcast.put_user(
+    tenant text, id text, display_name text default null, email text default null, superuser boolean default false
+) returns void language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    perform rowcast.check_id('tenant', tenant), rowcast.check_id('user id', id);
+    insert into rowcast.users values (tenant, id, display_name, email, coalesce(superuser, false))
+    on conflict on constraint users_pkey do update
+    set display_name = excluded.display_name, email = excluded.email, superuser = excluded.superuser;
+end $$;
+
+create or replace function rowcast.end_sessions(tenant text, id text) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    perform rowcast.check_id('tenant', tenant), rowcast.check_id('user id', id);
+    insert into rowcast.session_ends values (tenant, id, extract(epoch from clock_timestamp()))
+    on conflict on constraint session_ends_pkey do update set ended_at = excluded.ended_at;
+end $$;
+
+create or replace function rowcast.revoke(grant_id text) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    delete from rowcast.grants where id = grant_id;
+    return found;
+end $$;
+
+create or replace function rowcast.revoke_token(token_id text) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    delete from rowcast.grants g using rowcast.tokens t
+    where t.id = token_id and g.tenant = t.tenant and g.subject = 'tokens/' || token_id;
+    delete from rowcast.tokens where id = token_id;
+    return found;
+end $$;
+
+create or replace function rowcast.remove_user(tenant text, id text) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+begin
+    perform rowcast.end_sessions(tenant, id);
+    perform rowcast.revoke_token(t.id) from rowcast.tokens t where t.tenant = tenant and t.user_id = id;
+    delete from rowcast.members m where m.tenant = tenant and m.user_id = id;
+    delete from rowcast.grants g where g.tenant = tenant and g.subject = 'users/' || id;
+    delete from rowcast.users u where u.tenant = tenant and u.id = id;
+    return found;
+end $$;
+
+create or replace function rowcast.remove_tenant(tenant text) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+begin
+    delete from rowcast.grants g where g.tenant = tenant;
+    perform rowcast.remove_user(tenant, u.id) from rowcast.users u where u.tenant = tenant;
+    return found;
+end $$;
+
+create or replace function rowcast.add_member(tenant text, group_id text, user_id text) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    perform rowcast.check_id('group id', group_id), rowcast.check_user(tenant, user_id);
+    insert into rowcast.members values (tenant, user_id, group_id) on conflict do nothing;
+end $$;
+
+create or replace function rowcast.remove_member(tenant text, group_id text, user_id text) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+begin
+    delete from rowcast.members m where m.tenant = tenant and m.group_id = group_id and m.user_id = user_id;
+    return found;
+end $$;
+
+-- The id as a record would show it, so that an upper-case uuid cannot make a deny miss.
+create or replace function rowcast.record_id(target rowcast.resources, id text, out canonical text, out existed boolean)
+language plpgsql set timezone = 'UTC' set datestyle = 'ISO' set bytea_output = 'hex' as $$
+declare
+    is_composite boolean := cardinality(target.key_columns) > 1;
+    parts text[] := case when is_composite then string_to_array(id, ',') else array[id] end;
+    conditions text[];
+begin
+    if cardinality(parts) <> cardinality(target.key_columns) then
+        raise invalid_text_representation;
+    end if;
+    for n in 1 .. cardinality(parts) loop
+        if is_composite then
+            parts[n] := replace(replace(parts[n], '%2C', ','), '%25', '%');
+        end if;
+        conditions[n] := format('%I = %L::%s', target.key_columns[n], parts[n], target.key_types[n]);
+        execute format('select to_json(%L::%s) #>> ''{}''', parts[n], target.key_types[n]) into canonical;
+        parts[n] := case when is_composite then replace(replace(canonical, '%', '%25'), ',', '%2C') else canonical end;
+    end loop;
+    canonical := array_to_string(parts, ',');
+    execute format('select exists (select from %s where %s)', target.relation, array_to_string(conditions, ' and '))
+    into existed;
+end $$;
+
+create or replace function rowcast.add_grant(
+    effect text, tenant text, subject text, target text, capability text, filter text
+) returns text language plpgsql as $$
+#variable_conflict use_variable
+declare
+    resource rowcast.resources;
+    record_id text := substring(target from '^[^/]*/(.*)$');
+    existed boolean := false;
+    grant_id text;
+begin
+    perform rowcast.check_id('tenant', tenant);
+    if subject is null or subject !~ '^(everyone|(users|groups|tokens)/.+)$' or octet_length(subject) > 520 then
+        raise invalid_parameter_value using
+            message = format('subject %L is not everyone, users/ID, groups/ID or tokens/ID', subject);
+    elsif subject like 'tokens/%'
+        and not exists (select from rowcast.tokens t where t.id = substr(subject, 8) and t.tenant = tenant) then
+        raise invalid_parameter_value using message = format('subject %L is not a token of tenant %L', subject, tenant);
+    elsif capability is null or capability not in ('read', 'write') then
+        raise invalid_parameter_value using message = format('capability %L is not read or write', capability);
+    elsif octet_length(filter) > 4096 then
+        raise invalid_parameter_value using message = 'the filter is longer than 4096 bytes';
+    end if;
+
+    if target is distinct from '*' then
+        select * into resource from rowcast.resources r where r.name = split_part(target, '/', 1);
+        if not found then
+            raise invalid_parameter_value using
+                message = format('target %L names an unknown resource', target),
+                hint = format('A target is *, RESOURCE or RESOURCE/ID. The resources are: %s.',
+                    (select string_agg(r.name, ', ' order by r.name) from rowcast.resources r));
+        elsif resource.inherits and effect = 'allow' and subject not like 'tokens/%' then
+            raise invalid_parameter_value using
+                message = format('%s inherits access from its parent, so an allow on it would do nothing', resource.name),
+                hint = 'Allow the parent, or set inherit = false on the resource.';
+        end if;
+    end if;
+    if record_id is not null then
+        perform rowcast.check_id('the target''s record id', record_id);
+        begin
+            select * into record_id, existed from rowcast.record_id(resource, record_id);
+        exception when data_exception then
+            raise invalid_parameter_value using message = format('target %L does not end in a valid id', target);
+        end;
+    end if;
+
+    insert into rowcast.grants (tenant, subject, resource, record, effect, capability, filter, record_existed)
+    values (tenant, subject, resource.name, record_id, effect, capability, filter, existed)
+    returning id into grant_id;
+    return grant_id;
+end $$;
+
+create or replace function rowcast.allow(
+    tenant text, subject text, target text, capability text default 'read', filter text default null
+) returns text language sql security definer set search_path = pg_catalog, pg_temp
+as $$ select rowcast.add_grant('allow', tenant, subject, target, capability, filter) $$;
+
+create or replace function rowcast.deny(
+    tenant text, subject text, target text, capability text default 'read', filter text default null
+) returns text language sql security definer set search_path = pg_catalog, pg_temp
+as $$ select rowcast.add_grant('deny', tenant, subject, target, capability, filter) $$;
+
+-- 244 random bits: too many to guess, so an unsalted digest is enough to store.
+create or replace function rowcast.new_secret(prefix text) returns text language sql volatile
+return prefix || replace(gen_random_uuid()::text || gen_random_uuid()::text, '-', '');
+
+create or replace function rowcast.digest(secret text) returns bytea language sql stable
+return sha256(convert_to(secret, 'UTF8'));
+
+create or replace function rowcast.create_token(
+    tenant text, user_id text, name text, expires_at timestamptz default null, out id text, out secret text
+) language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    perform rowcast.check_id('name', name), rowcast.check_user(tenant, user_id);
+    id := gen_random_uuid();
+    secret := rowcast.new_secret('rcp_');
+    insert into rowcast.tokens (id, tenant, user_id, name, digest, expires_at)
+    values (id, tenant, user_id, name, rowcast.digest(secret), nullif(expires_at, 'infinity'));
+end $$;
+
+create or replace function rowcast.create_service_key(name text, out id text, out secret text)
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    perform rowcast.check_id('name', name);
+    id := gen_random_uuid();
+    secret := rowcast.new_secret('rcs_');
+    insert into rowcast.service_keys (id, name, digest) values (id, name, rowcast.digest(secret));
+end $$;
+
+create or replace function rowcast.revoke_service_key(key_id text) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    delete from rowcast.service_keys where id = key_id;
+    return found;
+end $$;

@@ -1,0 +1,12 @@
+//! Who may read or write what: the rules, a caller's rights, and the one decision.
+
+mod decision;
+mod principal;
+mod resolver;
+mod rules;
+pub mod stored;
+
+pub use decision::{Decision, Standing, decide, standing};
+pub use principal::{Credential, Identity, Lapse, Principal};
+pub use resolver::{Era, Patience, Resolution, Resolver};
+pub use rules::{Compiled, Rule, Rules};

@@ -1,0 +1,171 @@
+//! A caller's rights at one point of their tenant's history, and the step to the next point.
+
+use std::sync::Arc;
+
+use super::stored::StoredRights;
+use super::{Rule, Rules};
+use crate::model::Text;
+use crate::model::grant::{AccessChange, Delta, User, token_subject, user_subject};
+use crate::model::row::Row;
+
+/// Who a token says that the caller is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Identity {
+    pub tenant: Text,
+    pub user: Text,
+    /// A personal access token's id.
+    pub token: Option<Text>,
+}
+
+/// What else a token says, which `end_sessions` and the clock can void.
+#[derive(Clone, Copy, Debug)]
+pub enum Credential {
+    Jwt {
+        issued_at: Option<f64>,
+        expires_at: f64,
+    },
+    /// Vouched for by the database, not by a signature.
+    Stored,
+}
+
+/// Why a caller who was let in no longer is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lapse {
+    TokenExpired,
+    TokenRevoked,
+    UserRemoved,
+}
+
+#[derive(Clone)]
+pub struct Principal {
+    pub identity: Identity,
+    pub is_user: bool,
+    pub is_superuser: bool,
+    pub attributes: Arc<Row>,
+    /// `everyone`, the user, their groups and the token: every name by which a grant reaches them.
+    pub subjects: Vec<Text>,
+    /// Their grants on whole resources. The file's are in [`Rules`], and a record's travel with it.
+    pub grants: Vec<Arc<Rule>>,
+    /// The resources of which some record may be granted or denied to them.
+    pub shared: Vec<Text>,
+    sessions_ended_at: Option<f64>,
+    token_exists: bool,
+    token_expires_at: Option<f64>,
+}
+
+fn now() -> f64 {
+    jiff::Timestamp::now().as_duration().as_secs_f64()
+}
+
+impl Principal {
+    pub fn new(rules: &Rules, identity: Identity, stored: StoredRights) -> Self {
+        let mut principal = Self {
+            identity,
+            is_user: false,
+            is_superuser: false,
+            attributes: Arc::default(),
+            subjects: stored.subjects,
+            grants: stored.grants.into_iter().map(|grant| rules.rule(grant)).collect(),
+            shared: stored.shared,
+            sessions_ended_at: stored.sessions_ended_at,
+            token_exists: stored.token.is_some(),
+            token_expires_at: stored.token.and_then(|token| token.expires_at()),
+        };
+        principal.set_user(stored.user.map(|user| user.to_user()).as_ref());
+        principal
+    }
+
+    fn set_user(&mut self, user: Option<&User>) {
+        self.is_user = user.is_some();
+        self.is_superuser = user.is_some_and(|user| user.superuser);
+        self.attributes = Arc::new(user.and_then(|user| Row::from_object(&user.attributes).ok()).unwrap_or_default());
+    }
+
+    pub fn answers_to(&self, subject: &str) -> bool {
+        self.subjects.iter().any(|own| own == subject)
+    }
+
+    /// Their grants on whole resources, the file's included.
+    pub fn rules<'a>(&'a self, rules: &'a Rules) -> impl Iterator<Item = &'a Rule> {
+        let from_file = rules.everywhere.iter().filter(|rule| self.answers_to(&rule.grant.subject));
+        from_file.chain(&self.grants).map(|rule| &**rule)
+    }
+
+    /// Whether the user or the token is gone. The clock is [`Self::expires_at`]'s matter.
+    pub fn revocation(&self, credential: Credential) -> Option<Lapse> {
+        let is_ended = match (credential, self.sessions_ended_at) {
+            (Credential::Jwt { issued_at, .. }, Some(ended_at)) => {
+                issued_at.is_none_or(|issued_at| issued_at <= ended_at)
+            }
+            _ => self.identity.token.is_some() && !self.token_exists,
+        };
+        if self.is_user { is_ended.then_some(Lapse::TokenRevoked) } else { Some(Lapse::UserRemoved) }
+    }
+
+    /// Seconds since 1970.
+    pub fn expires_at(&self, credential: Credential) -> Option<f64> {
+        match credential {
+            Credential::Jwt { expires_at, .. } => Some(expires_at),
+            Credential::Stored => self.token_expires_at,
+        }
+    }
+
+    /// Seconds until the token expires, or `None` if it never does.
+    pub fn time_left(&self, credential: Credential) -> Option<f64> {
+        self.expires_at(credential).map(|expires_at| expires_at - now())
+    }
+
+    pub fn lapse(&self, credential: Credential) -> Option<Lapse> {
+        self.revocation(credential)
+            .or_else(|| self.time_left(credential).is_some_and(|left| left <= 0.0).then_some(Lapse::TokenExpired))
+    }
+
+    /// The rights after a transaction, or `None` if it left them alone.
+    pub fn after(&self, rules: &Rules, change: &AccessChange) -> Option<Self> {
+        // The user's own deltas come first, because they settle which groups count.
+        let own = user_subject(&self.identity.user);
+        let mut next = None;
+        let apply = |next: &mut Option<Self>, subject: &Text| {
+            for delta in change.get(subject).iter().flat_map(|notice| &notice.deltas) {
+                next.get_or_insert_with(|| self.clone()).apply(rules, delta);
+            }
+        };
+        apply(&mut next, &own);
+        let subjects = next.as_ref().map(|next| next.subjects.clone());
+        for subject in subjects.as_ref().unwrap_or(&self.subjects).iter().filter(|subject| **subject != own) {
+            apply(&mut next, subject);
+        }
+        next
+    }
+
+    fn apply(&mut self, rules: &Rules, delta: &Delta) {
+        match delta {
+            Delta::User(user) => self.set_user(user.as_ref()),
+            Delta::SessionsEnded(at) => self.sessions_ended_at = Some(*at),
+            Delta::Joined { group, grants } => {
+                self.apply(rules, &Delta::Left { group: group.clone() });
+                self.subjects.push(group.clone());
+                self.grants.extend(grants.iter().map(|grant| rules.rule(grant.clone())));
+            }
+            Delta::Left { group } => {
+                self.subjects.retain(|subject| subject != group);
+                self.grants.retain(|rule| rule.grant.subject != group);
+            }
+            Delta::Granted(grant) => self.grants.push(rules.rule(grant.clone())),
+            Delta::Revoked { grant } => self.grants.retain(|rule| rule.grant.id != grant),
+            Delta::Shared { resource } if self.shared.contains(resource) => {}
+            Delta::Shared { resource } => self.shared.push(resource.clone()),
+            Delta::TokenExpires(at) => self.token_expires_at = *at,
+            Delta::TokenRevoked => self.token_exists = false,
+        }
+    }
+
+    /// The same rights, with their filters compiled against another catalog.
+    pub fn under(&self, rules: &Rules) -> Self {
+        Self { grants: self.grants.iter().map(|rule| rules.rule(rule.grant.clone())).collect(), ..self.clone() }
+    }
+
+    pub fn token_subject(&self) -> Option<Text> {
+        self.identity.token.as_deref().map(token_subject)
+    }
+}

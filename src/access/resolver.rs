@@ -1,0 +1,187 @@
+//! From an identity to its rights, through a cache that the asker's own snapshot vouches for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tokio_postgres::Client;
+use tokio_postgres::types::Type;
+use uuid::Uuid;
+
+use super::{Identity, Principal, Rules};
+use crate::db::{Database, DbError};
+use crate::metrics::METRICS;
+use crate::model::Map;
+
+/// Longer than any takeover of the sequencer.
+const PATIENCE: Duration = Duration::from_secs(16);
+
+/// The history and the catalog that a gateway serves by.
+#[derive(Clone)]
+pub struct Era {
+    pub epoch: Uuid,
+    pub rules: Arc<Rules>,
+    /// `rowcast.column_fingerprint` of each table, as the catalog was fitted to it.
+    pub fingerprints: Arc<Map<u32, i64>>,
+}
+
+#[derive(Clone)]
+pub struct Resolver {
+    cache: moka::sync::Cache<Identity, Known>,
+}
+
+/// Nothing invalidates an entry, so no load can race an invalidation: each use sends the version
+/// along, and the database answers with fresh rights unless that version still holds.
+#[derive(Clone)]
+struct Known {
+    epoch: Uuid,
+    catalog_version: i64,
+    access_version: i64,
+    principal: Arc<Principal>,
+}
+
+pub struct Resolution {
+    pub principal: Arc<Principal>,
+    /// The tenant's newest sequence.
+    pub head: i64,
+    pub access_version: i64,
+    /// Transactions that changed the tenant's access and are not sequenced yet.
+    pub pending: Vec<String>,
+    /// The principal already shows one of them.
+    pub is_ahead: bool,
+    pub can_resume: bool,
+}
+
+impl Default for Resolver {
+    fn default() -> Self {
+        let cache = moka::sync::Cache::builder().max_capacity(500_000).time_to_idle(Duration::from_secs(600));
+        Self { cache: cache.weigher(|_, known: &Known| 4 + known.principal.grants.len() as u32).build() }
+    }
+}
+
+impl Resolver {
+    /// One statement. `None` if the database has moved on from `era`.
+    pub async fn resolve(
+        &self,
+        client: &Client,
+        era: &Era,
+        identity: &Identity,
+        resume_after: Option<i64>,
+    ) -> Result<Option<Resolution>, DbError> {
+        let known = self
+            .cache
+            .get(identity)
+            .filter(|known| known.epoch == era.epoch && known.catalog_version == era.rules.version);
+        let epoch = era.epoch.to_string();
+        let row = client
+            .query_typed_one(
+                "select * from rowcast.resolve($1, $2, $3, $4, $5, $6)",
+                &[
+                    (&identity.tenant.as_str(), Type::TEXT),
+                    (&identity.user.as_str(), Type::TEXT),
+                    (&identity.token.as_deref(), Type::TEXT),
+                    (&epoch, Type::TEXT),
+                    (&known.as_ref().map(|known| known.access_version), Type::INT8),
+                    (&resume_after, Type::INT8),
+                ],
+            )
+            .await?;
+        if row.get::<_, Option<&str>>("epoch") != Some(&epoch)
+            || row.get::<_, Option<i64>>("catalog_version") != Some(era.rules.version)
+        {
+            return Ok(None);
+        }
+        let (access_version, pending): (i64, Vec<String>) = (row.get("version"), row.get("pending"));
+        let principal = match (row.get::<_, Option<&str>>("rights"), known) {
+            (None, Some(known)) => {
+                METRICS.resolver_hits.inc();
+                known.principal
+            }
+            (rights, _) => {
+                METRICS.resolver_misses.inc();
+                let principal = Arc::new(Principal::new(
+                    &era.rules,
+                    identity.clone(),
+                    serde_json::from_str(rights.unwrap_or_default())?,
+                ));
+                if pending.is_empty() {
+                    let known = Known {
+                        epoch: era.epoch,
+                        catalog_version: era.rules.version,
+                        access_version,
+                        principal: principal.clone(),
+                    };
+                    self.cache.insert(identity.clone(), known);
+                }
+                principal
+            }
+        };
+        Ok(Some(Resolution {
+            principal,
+            head: row.get("head"),
+            access_version,
+            pending,
+            is_ahead: row.get("is_ahead"),
+            can_resume: row.get("can_resume"),
+        }))
+    }
+
+    /// The rights in the tables, for those who have no era: `explain` works with no gateway running.
+    pub async fn load(client: &Client, rules: &Rules, identity: &Identity) -> Result<Principal, DbError> {
+        let (tenant, user, token) = (identity.tenant.as_str(), identity.user.as_str(), identity.token.as_deref());
+        let sql = "select rights from rowcast.resolve($1, $2, $3, null, null, null)";
+        let row =
+            client.query_typed_one(sql, &[(&tenant, Type::TEXT), (&user, Type::TEXT), (&token, Type::TEXT)]).await?;
+        Ok(Principal::new(rules, identity.clone(), serde_json::from_str(row.get(0))?))
+    }
+
+    /// The tenant's access version, if these transactions have been sequenced.
+    pub async fn version_after(client: &Client, tenant: &str, transactions: &[String]) -> Result<Option<i64>, DbError> {
+        let sql = "select (select * from rowcast.access_version($1)) from rowcast.latest_batch
+                   where not exists (select from unnest($2) x where not pg_visible_in_snapshot(x::xid8, position))";
+        Ok(client
+            .query_typed_opt(sql, &[(&tenant, Type::TEXT), (&transactions, Type::TEXT_ARRAY)])
+            .await?
+            .map(|row| row.get(0)))
+    }
+
+    /// Waits for [`Self::version_after`], holding no connection in between.
+    pub async fn await_sequenced(
+        database: &Database,
+        tenant: &str,
+        transactions: &[String],
+        patience: &mut Patience,
+    ) -> Result<i64, DbError> {
+        loop {
+            patience.pause().await?;
+            let lease = database.lease().await?;
+            let version = Self::version_after(&lease, tenant, transactions).await?;
+            lease.release();
+            if let Some(version) = version {
+                return Ok(version);
+            }
+        }
+    }
+}
+
+/// Growing pauses, while the sequencer catches up with something that a request has seen.
+pub struct Patience {
+    started: Instant,
+}
+
+impl Default for Patience {
+    fn default() -> Self {
+        Self { started: Instant::now() }
+    }
+}
+
+impl Patience {
+    pub async fn pause(&mut self) -> Result<(), DbError> {
+        let waited = self.started.elapsed();
+        if waited > PATIENCE {
+            return Err(DbError::Behind);
+        }
+        tokio::time::sleep((waited / 4).clamp(Duration::from_millis(1), Duration::from_millis(250))).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,227 @@
+//! Binding the file's names to the database's tables and columns.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use tokio_postgres::Client;
+
+use super::check;
+use super::shape::{self, Attribute, ForeignKey, Index, Shape};
+use crate::db::identifier;
+use crate::model::Text;
+use crate::model::catalog::{Catalog, Column, Health, Parent, Reference, Resource, Tenancy};
+use crate::model::spec::{EventSpec, ResourceSpec, Spec};
+use crate::model::spelling::nearest;
+
+pub struct Binding {
+    pub catalog: Catalog,
+    pub shapes: Vec<Shape>,
+    /// `create index` statements without which lists scan.
+    pub missing_indexes: Vec<String>,
+}
+
+pub async fn bind(client: &Client, spec: &Spec) -> Result<Binding> {
+    let mut catalog = Catalog { notify: spec.notify, ..Catalog::default() };
+    let (mut shapes, mut missing_indexes, mut foreign_keys) = (Vec::new(), Vec::new(), Vec::new());
+    for (name, wanted) in &spec.resources {
+        let shape = find_table(client, &wanted.table).await.with_context(|| format!("resources.{name}.table"))?;
+        let (indexes, keys) = shape::constraints(client, shape.oid).await?;
+        let resource = Table { name, wanted, shape: &shape }.bind(&indexes)?;
+        missing_indexes.extend(suggest_indexes(&resource, &indexes));
+        catalog.resources.insert(name.clone(), resource);
+        shapes.push(shape);
+        foreign_keys.push(keys);
+    }
+    check::resources(&catalog)?;
+    let unlinked = catalog.clone();
+    for (resource, keys) in catalog.resources.values_mut().zip(foreign_keys) {
+        link(resource, &keys, &unlinked);
+    }
+    catalog.grants = check::grants(&catalog, &spec.grants)?;
+    Ok(Binding { catalog, shapes, missing_indexes })
+}
+
+async fn find_table(client: &Client, name: &str) -> Result<Shape> {
+    let found = shape::shapes(client, &[name])
+        .await
+        .with_context(|| format!("`{name}` is not a table name as SQL spells it"))?;
+    let Some(shape) = found.into_iter().flatten().next() else {
+        let sql = "select oid::regclass::text from pg_class where relkind in ('r', 'p')
+                   and relnamespace::regnamespace::text not in ('pg_catalog', 'information_schema', 'rowcast')";
+        let tables = client.query_typed(sql, &[]).await?;
+        bail!(
+            "there is no table `{name}`{}",
+            nearest(name.trim_start_matches("public."), tables.iter().map(|row| row.get::<_, &str>(0)))
+        );
+    };
+    ensure!(
+        shape.parts.iter().all(|part| matches!(part.kind, 'r' | 'p')),
+        "`{name}` is not an ordinary or partitioned table"
+    );
+    ensure!(!shape.name.starts_with("rowcast."), "`{name}` is one of Rowcast's own tables");
+    ensure!(
+        shape.parts.iter().skip(1).all(|part| part.is_partition),
+        "other tables inherit from `{name}`, and its triggers would miss their rows"
+    );
+    ensure!(
+        !shape.row_security,
+        "row security on `{name}` applies to this role, so a GET and a stream would disagree; run Rowcast as the table's owner, without `force row level security`"
+    );
+    Ok(shape)
+}
+
+struct Table<'a> {
+    name: &'a Text,
+    wanted: &'a ResourceSpec,
+    shape: &'a Shape,
+}
+
+impl Table<'_> {
+    fn bind(&self, indexes: &[Index]) -> Result<Resource> {
+        let (name, wanted) = (self.name, self.wanted);
+        self.fields("hidden", &wanted.hidden)?;
+        self.fields("columns", wanted.columns.iter().flatten())?;
+        self.fields("rename", wanted.rename.keys())?;
+        let is_listed = |names: &[String], column: &Attribute| names.iter().any(|name| *name == column.name);
+        let columns = self.shape.columns.iter().map(|column| {
+            let exposed = wanted.columns.as_ref().is_none_or(|names| is_listed(names, column))
+                && !is_listed(&wanted.hidden, column);
+            column.to_column(self.field_of(column), exposed)
+        });
+        let inherit = wanted.inherit.or(wanted.parent.as_ref().and_then(|parent| parent.inherit));
+        let tenancy = match (&wanted.tenant, &wanted.tenant_id, &wanted.parent) {
+            (Some(column), None, None) => Tenancy::Field(self.field("tenant", column)?),
+            (None, Some(id), None) => Tenancy::Fixed(id.clone()),
+            (None, None, Some(parent)) => Tenancy::Parent(Parent {
+                resource: parent.resource.clone(),
+                field: self.field("parent.column", &parent.column)?,
+                inherit: inherit.unwrap_or(true),
+                may_orphan: true,
+            }),
+            _ => bail!("resources.{name}: give exactly one of `tenant` (a column), `tenant_id` (a value) and `parent`"),
+        };
+        ensure!(
+            wanted.inherit.is_none() || wanted.parent.is_some(),
+            "resources.{name}.inherit: only a resource with a parent inherits"
+        );
+        Ok(Resource {
+            name: name.clone(),
+            plural: wanted.plural.clone(),
+            table: self.shape.name.clone(),
+            oid: self.shape.oid,
+            columns: columns.collect(),
+            key: self.key(indexes)?,
+            tenancy,
+            owner: wanted.owner.as_ref().map(|column| self.field("owner", column)).transpose()?,
+            deleted_when: wanted.deleted_when.clone(),
+            writable: wanted.writable,
+            references: Vec::new(),
+            events: wanted
+                .events
+                .iter()
+                .enumerate()
+                .map(|(place, event)| self.event(place, event))
+                .collect::<Result<_>>()?,
+            health: Health::Watched,
+        })
+    }
+
+    fn key(&self, indexes: &[Index]) -> Result<Vec<Text>> {
+        let (name, table) = (self.name, &self.shape.name);
+        let index = match &self.wanted.key {
+            None => indexes.iter().find(|index| index.is_primary).ok_or_else(|| {
+                anyhow!(
+                    "resources.{name}: {table} has no primary key; name a unique, not-null index's columns in `key`"
+                )
+            })?,
+            Some(key) => {
+                self.fields("key", key)?;
+                let is_key = |index: &&Index| {
+                    index.is_unique
+                        && index.columns.len() == key.len()
+                        && key.iter().all(|name| index.columns.contains(&Some(name.into())))
+                };
+                indexes.iter().find(is_key).ok_or_else(|| {
+                    anyhow!("resources.{name}.key: {table} has no unique index on exactly these columns")
+                })?
+            }
+        };
+        ensure!(
+            !index.is_deferrable,
+            "resources.{name}: the key of {table} is deferrable, so two rows can share an id for a while"
+        );
+        let names =
+            self.wanted.key.clone().unwrap_or_else(|| index.columns.iter().flatten().map(Text::to_string).collect());
+        for column in self.shape.columns.iter().filter(|column| names.iter().any(|name| *name == column.name)) {
+            ensure!(!column.nullable, "resources.{name}.key: `{}` may be null", column.name);
+        }
+        self.fields("key", &names)
+    }
+
+    fn event(&self, place: usize, event: &EventSpec) -> Result<EventSpec> {
+        let data = event.data.iter().flatten().map(|(member, column)| {
+            Ok((member.clone(), self.field(&format!("events[{place}].data.{member}"), column)?))
+        });
+        Ok(EventSpec {
+            changed: self.fields(&format!("events[{place}].changed"), &event.changed)?,
+            data: event.data.is_some().then(|| data.collect::<Result<_>>()).transpose()?,
+            ..event.clone()
+        })
+    }
+
+    fn field_of(&self, column: &Attribute) -> Text {
+        self.wanted.rename.get(column.name.as_str()).unwrap_or(&column.name).clone()
+    }
+
+    fn field(&self, key: &str, name: &str) -> Result<Text> {
+        let columns = &self.shape.columns;
+        let column = columns
+            .iter()
+            .find(|column| column.name == name)
+            .or_else(|| columns.iter().find(|column| self.field_of(column) == name));
+        column.map(|column| self.field_of(column)).ok_or_else(|| {
+            let hint = nearest(name, columns.iter().map(|column| &column.name));
+            anyhow!("resources.{}.{key}: {} has no column `{name}`{hint}", self.name, self.shape.name)
+        })
+    }
+
+    fn fields<S: AsRef<str>>(&self, key: &str, names: impl IntoIterator<Item = S>) -> Result<Vec<Text>> {
+        names.into_iter().map(|name| self.field(key, name.as_ref())).collect()
+    }
+}
+
+/// Notes which other resources this one's rows refer to.
+fn link(resource: &mut Resource, keys: &[ForeignKey], catalog: &Catalog) {
+    let mut enforced = Vec::new();
+    for key in keys {
+        let is_referred =
+            |other: &&Resource| other.oid == key.table && other.key_columns().map(|column| &column.name).eq([&key.to]);
+        let column = resource.columns.iter().find(|column| column.name == key.column);
+        if let Some((other, column)) = catalog.resources.values().find(is_referred).zip(column) {
+            let reference = Reference { resource: other.name.clone(), field: column.field.clone() };
+            enforced.extend((key.is_valid && other.deleted_when.is_none()).then(|| reference.clone()));
+            resource.references.push(reference);
+        }
+    }
+    if let Tenancy::Parent(parent) = &mut resource.tenancy {
+        let reference = Reference { resource: parent.resource.clone(), field: parent.field.clone() };
+        parent.may_orphan = !enforced.contains(&reference);
+        if !resource.references.contains(&reference) {
+            resource.references.push(reference);
+        }
+    }
+}
+
+fn suggest_indexes(resource: &Resource, indexes: &[Index]) -> Vec<String> {
+    let by_owner = resource.owner.as_ref().filter(|_| !resource.inherits());
+    let wishes =
+        [resource.placement().map(|field| vec![field]), by_owner.map(|owner| vec![owner])].into_iter().flatten();
+    wishes
+        .filter_map(|leading| {
+            let fields = leading.iter().copied().chain(resource.key.iter().filter(|field| !leading.contains(field)));
+            let columns: Vec<&Column> = fields.filter_map(|field| resource.column(field)).collect();
+            let names: Vec<Option<Text>> = columns.iter().map(|column| Some(column.name.clone())).collect();
+            let list = columns.iter().map(|column| identifier(&column.name)).collect::<Vec<_>>().join(", ");
+            (!indexes.iter().any(|index| index.columns.starts_with(&names)))
+                .then(|| format!("create index on {} ({list});", resource.table))
+        })
+        .collect()
+}

@@ -1,0 +1,210 @@
+//! `migrate`: the statements that take a database from what it has to what the file asks for.
+
+use anyhow::{Context, Result, ensure};
+use backon::{ConstantBuilder, Retryable};
+use base64::Engine;
+use tokio_postgres::Client;
+use tokio_postgres::error::SqlState;
+
+use super::bind::bind;
+use super::triggers;
+use crate::db::{DbError, Lock, literal};
+use crate::model::catalog::{Catalog, Column};
+use crate::model::spec::Spec;
+
+/// Tables change here, one file a version. Never edit one that has been released.
+const MIGRATIONS: [&str; 1] = [include_str!("../../migrations/0001_schema.sql")];
+
+/// Functions are replaced whole whenever their text differs from what is installed.
+const FUNCTIONS: [&str; 5] = [
+    include_str!("../../sql/capture.sql"),
+    include_str!("../../sql/access.sql"),
+    include_str!("../../sql/resolve.sql"),
+    include_str!("../../sql/upkeep.sql"),
+    include_str!("../../sql/privileges.sql"),
+];
+
+pub struct Definition {
+    pub revision: i64,
+    pub spec: Spec,
+    pub catalog: Catalog,
+    functions: String,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub statements: Vec<String>,
+    /// What the statements change, in words.
+    pub changes: Vec<String>,
+    pub missing_indexes: Vec<String>,
+}
+
+impl Plan {
+    fn step(&mut self, change: impl Into<String>, statements: impl IntoIterator<Item = String>) {
+        let before = self.statements.len();
+        self.statements.extend(statements);
+        if self.statements.len() > before {
+            self.changes.push(change.into());
+        }
+    }
+}
+
+impl Definition {
+    /// Refuses a gateway whose file or version is not the one that `migrate` installed.
+    pub fn check_serves(&self, spec: &Spec) -> Result<()> {
+        ensure!(
+            self.spec == *spec,
+            "the file's resources or access rules differ from those in the database: run `rowcast migrate`"
+        );
+        ensure!(
+            self.functions == digest(&functions(spec)),
+            "another version of Rowcast set up this database: run `rowcast migrate`"
+        );
+        Ok(())
+    }
+}
+
+async fn schema_version(client: &Client) -> Result<usize, DbError> {
+    if !client.query_typed_one("select to_regclass('rowcast.migrations') is not null", &[]).await?.get::<_, bool>(0) {
+        return Ok(0);
+    }
+    Ok(client.query_typed_one("select count(*) from rowcast.migrations", &[]).await?.get::<_, i64>(0) as usize)
+}
+
+pub async fn required_definition(client: &Client) -> Result<Definition> {
+    stored_definition(client).await?.context("Rowcast is not installed in this database: run `rowcast migrate`")
+}
+
+async fn stored_definition(client: &Client) -> Result<Option<Definition>, DbError> {
+    if schema_version(client).await? == 0 {
+        return Ok(None);
+    }
+    let row = client.query_typed_one("select revision, spec, catalog, functions from rowcast.definition", &[]).await?;
+    Ok(Some(Definition {
+        revision: row.get(0),
+        spec: serde_json::from_str(row.get(1))?,
+        catalog: serde_json::from_str(row.get(2))?,
+        functions: row.get(3),
+    }))
+}
+
+fn functions(spec: &Spec) -> String {
+    let setting = format!(
+        "create or replace function rowcast.notifies() returns boolean language sql immutable return {};\n\n",
+        spec.notify
+    );
+    setting + &FUNCTIONS.join("\n")
+}
+
+fn digest(text: &str) -> String {
+    base64::prelude::BASE64_STANDARD.encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, text.as_bytes()))
+}
+
+pub async fn plan(client: &Client, spec: &Spec, new_epoch: bool) -> Result<Plan> {
+    let server = client
+        .query_typed_one("select current_setting('server_version_num')::int, getdatabaseencoding()::text", &[])
+        .await?;
+    ensure!(server.get::<_, i32>(0) >= 140_000, "Rowcast needs PostgreSQL 14 or later");
+    ensure!(
+        server.get::<_, &str>(1) != "SQL_ASCII",
+        "the database's encoding is SQL_ASCII, whose rows need not be valid text"
+    );
+    let version = schema_version(client).await?;
+    ensure!(version <= MIGRATIONS.len(), "a newer Rowcast set up this database: upgrade this one");
+    let stored = stored_definition(client).await?;
+    let binding = bind(client, spec).await?;
+    let mut plan = Plan { missing_indexes: binding.missing_indexes, ..Plan::default() };
+
+    if version == 0 {
+        plan.statements.push(
+            "create schema if not exists rowcast;\ncreate table rowcast.migrations (version integer primary key);"
+                .into(),
+        );
+    }
+    for (number, sql) in (1..).zip(MIGRATIONS).skip(version) {
+        plan.step(
+            format!("installed version {number} of the rowcast schema"),
+            [sql.into(), format!("insert into rowcast.migrations values ({number});")],
+        );
+    }
+    if version == 0 {
+        plan.statements.push("insert into rowcast.batches select 0, pg_current_snapshot(), system_identifier, 'rowcast.outbox'::regclass from pg_control_system();".into());
+    }
+    let functions = functions(spec);
+    let functions_digest = digest(&functions);
+    let has_new_functions = stored.as_ref().is_none_or(|stored| stored.functions != functions_digest);
+    plan.step("installed the SQL functions", has_new_functions.then_some(functions));
+    plan.step(
+        "removed the triggers of tables that are no longer watched",
+        triggers::strays(client, &binding.shapes).await?,
+    );
+    for shape in &binding.shapes {
+        plan.step(format!("installed the triggers on {}", shape.name), triggers::mend(shape));
+    }
+    if has_new_functions
+        || stored.as_ref().is_none_or(|stored| stored.spec != *spec || stored.catalog != binding.catalog)
+    {
+        let change = format!("stored {} resource(s) and {} grant(s)", spec.resources.len(), spec.grants.len());
+        plan.step(change, store(spec, &binding.catalog, &functions_digest)?);
+    }
+    plan.step("ended the epoch: every client will refetch", new_epoch.then(|| "delete from rowcast.epoch;".into()));
+    Ok(plan)
+}
+
+fn store(spec: &Spec, catalog: &Catalog, functions_digest: &str) -> Result<Vec<String>> {
+    let mut statements = vec![
+        format!(
+            "insert into rowcast.definition values (true, 1, {}, {}, '{functions_digest}') on conflict (only_row) do update\n\
+             set revision = definition.revision + 1, spec = excluded.spec, catalog = excluded.catalog, functions = excluded.functions;",
+            literal(&serde_json::to_string(spec)?),
+            literal(&serde_json::to_string(catalog)?),
+        ),
+        "delete from rowcast.resources;".into(),
+    ];
+    statements.extend(catalog.resources.values().map(|resource| {
+        let list = |part: fn(&Column) -> &str| {
+            resource.key_columns().map(|column| literal(part(column))).collect::<Vec<_>>().join(", ")
+        };
+        format!(
+            "insert into rowcast.resources values ({}, {}, {}, array[{}], array[{}]);",
+            literal(&resource.name),
+            resource.inherits(),
+            literal(&resource.table),
+            list(|column| &column.name),
+            list(|column| &column.base_type),
+        )
+    }));
+    Ok(statements)
+}
+
+/// Plans and applies in one transaction, one `migrate` at a time.
+pub async fn migrate(client: &Client, spec: &Spec, new_epoch: bool) -> Result<Plan> {
+    let attempt = || async {
+        // Writers queue behind a waiting `create trigger`, so it waits only briefly, and tries again.
+        client
+            .batch_execute(&format!(
+                "begin isolation level read committed; select pg_advisory_xact_lock({}); set local lock_timeout = '1s'",
+                Lock::Migrate
+            ))
+            .await?;
+        let outcome = async {
+            let plan = plan(client, spec, new_epoch).await?;
+            client
+                .batch_execute(&(plan.statements.join("\n") + "\nnotify rowcast_outbox; commit;"))
+                .await
+                .context("cannot apply the changes")?;
+            Ok(plan)
+        };
+        let outcome: Result<Plan> = outcome.await;
+        if outcome.is_err() {
+            client.batch_execute("rollback").await?;
+        }
+        outcome
+    };
+    let is_contended = |error: &anyhow::Error| {
+        let state = error.downcast_ref::<tokio_postgres::Error>().and_then(tokio_postgres::Error::code);
+        matches!(state, Some(&SqlState::LOCK_NOT_AVAILABLE | &SqlState::T_R_DEADLOCK_DETECTED))
+    };
+    let retries = attempt.retry(ConstantBuilder::new().with_max_times(30)).when(is_contended);
+    retries.notify(|_, _| tracing::warn!("waiting for a transaction that holds one of the tables")).await
+}
