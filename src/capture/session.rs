@@ -1,0 +1,132 @@
+//! A gateway's standing connections: follow the log, or hold the leader's lock and write it.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use backon::{BackoffBuilder, ExponentialBuilder};
+use tokio::time::{Instant, timeout};
+
+use super::follower::Follower;
+use super::gate::{Gate, Pace};
+use super::sequencer::{Sequencer, Step};
+use super::{Sink, janitor};
+use crate::db::{Connection, Database, DbError, LOCK_SPACE, Lock, pinned_settings};
+use crate::metrics::METRICS;
+
+/// A frozen or cut-off gateway loses its sessions, and so its locks, after this long.
+const SILENCE: &str = "set idle_session_timeout = '10s'; set idle_in_transaction_session_timeout = '10s';
+                       set tcp_user_timeout = '10s'; set statement_timeout = 0; set lock_timeout = 0;";
+const CANDIDACY_PERIOD: Duration = Duration::from_millis(400);
+/// Also the slow poll that covers a lost NOTIFY.
+const INSPECTION_PERIOD: Duration = Duration::from_secs(1);
+const POLL_WITHOUT_NOTIFY: Duration = Duration::from_millis(20);
+
+pub struct Capture {
+    pub database: Database,
+    pub sink: Arc<dyn Sink>,
+    pub retention: Duration,
+    pub bulk_rows: usize,
+}
+
+impl Capture {
+    /// Runs until dropped, reconnecting for as long as it takes.
+    pub async fn run(self) -> Infallible {
+        let mut follower = Follower::new(self.sink.clone());
+        let backoff = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(50))
+            .with_max_delay(Duration::from_millis(500))
+            .with_jitter()
+            .without_max_times();
+        let mut pauses = backoff.build();
+        loop {
+            let Err(error) = self.session(&mut follower).await;
+            if METRICS.is_ready.get() == 1 {
+                pauses = backoff.build();
+            }
+            METRICS.is_ready.set(0);
+            METRICS.is_sequencer.set(0);
+            tracing::warn!(error = format!("{error:#}"), "lost the database; reconnecting");
+            self.database.drop_idle_connections();
+            tokio::time::sleep(pauses.next().unwrap_or_default()).await;
+        }
+    }
+
+    async fn session(&self, follower: &mut Follower) -> Result<Infallible> {
+        let (work, guard) = tokio::try_join!(self.database.direct.connect(), self.database.direct.connect())?;
+        // The log may be committed without waiting for the disk: a crash ends the epoch anyway.
+        let settings = format!(
+            "{SILENCE} {} set synchronous_commit = off; set enable_seqscan = off; set plan_cache_mode = force_generic_plan;
+             set rowcast.sequencer = on; listen rowcast_log",
+            pinned_settings("session")
+        );
+        let greeting = async {
+            tokio::try_join!(work.client.batch_execute(&settings), guard.client.batch_execute(SILENCE))?;
+            Ok::<i32, DbError>(work.client.query_one("select pg_backend_pid()", &[]).await?.get(0))
+        };
+        let gate = Gate::new(&guard, timeout(Duration::from_secs(5), greeting).await??, work.notified.clone());
+        tokio::select! {
+            failure = gate.keep() => failure,
+            failure = self.follow_then_lead(&work, &gate, follower) => Ok(failure?),
+        }
+    }
+
+    async fn follow_then_lead(
+        &self,
+        work: &Connection,
+        gate: &Gate<'_>,
+        follower: &mut Follower,
+    ) -> Result<Infallible, DbError> {
+        let statements = Follower::prepare(&work.client).await?;
+        follower.catch_up(&work.client, &statements).await?;
+        while !gate.try_lead().await? {
+            let next_try = Instant::now() + CANDIDACY_PERIOD;
+            while Instant::now() < next_try {
+                follower.catch_up(&work.client, &statements).await?;
+                let _ = tokio::time::timeout_at(next_try, work.notified.notified()).await;
+            }
+        }
+        // The old leader's working session may live on, in the middle of a batch.
+        let fence = format!(
+            "select pg_terminate_backend(pid) from pg_locks where locktype = 'advisory' and granted
+             and (classid, objid, objsubid) = ({LOCK_SPACE}, {}, 2)
+             and database = (select oid from pg_database where datname = current_database());
+             select pg_advisory_lock({}); unlisten rowcast_log; listen rowcast_outbox",
+            Lock::Work as i32,
+            Lock::Work
+        );
+        work.client.batch_execute(&fence).await?;
+        tracing::info!("this gateway is now the sequencer");
+        METRICS.is_sequencer.set(1);
+
+        let sequence = async {
+            let mut sequencer = Sequencer::new(&work.client, self.bulk_rows).await?;
+            let (mut pace, mut next_inspection) = (Pace::default(), Instant::now());
+            loop {
+                let started = Instant::now();
+                let inspects = started >= next_inspection;
+                let Step { transactions, number, pages } = sequencer.step(inspects).await?;
+                if !follower.accept(number, pages) {
+                    follower.catch_up(&work.client, &statements).await?;
+                }
+                if inspects {
+                    next_inspection = Instant::now() + INSPECTION_PERIOD;
+                }
+                let pause = pace.pause_after(transactions);
+                gate.set_wanted(pause.is_none() && sequencer.notifies());
+                match pause {
+                    Some(pause) => tokio::time::sleep_until(started + pause).await,
+                    None if sequencer.notifies() => {
+                        drop(tokio::time::timeout_at(next_inspection, work.notified.notified()).await)
+                    }
+                    None => tokio::time::sleep(POLL_WITHOUT_NOTIFY).await,
+                }
+            }
+        };
+        tokio::select! {
+            failure = sequence => failure,
+            never = janitor::run(&self.database, self.retention) => match never {},
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! The two encodings of the one stream, as Server-Sent Events.
+
+use std::io::Write;
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde_json::json;
+use uuid::Uuid;
+
+use crate::access::Lapse;
+use crate::model::Text;
+use crate::model::cursor::{Cursor, Feed};
+use crate::model::entry::{Change, Entry, Reset, Verb, Voice};
+use crate::model::grant::user_subject;
+use crate::model::row::write_json;
+
+const LARGEST_RECORD: usize = 1 << 20;
+
+/// Why `stream.closed` is sent.
+#[derive(Clone, Copy)]
+pub enum Closure {
+    Lapsed(Lapse),
+    Shutdown,
+}
+
+#[derive(Clone, Copy)]
+pub struct Encoder {
+    pub feed: Feed,
+    pub epoch: Uuid,
+}
+
+fn member<T: Serialize + ?Sized>(out: &mut Vec<u8>, name: &str, value: &T) {
+    out.extend_from_slice(b",\"");
+    out.extend_from_slice(name.as_bytes());
+    out.extend_from_slice(b"\":");
+    write_json(out, value);
+}
+
+fn instant(microseconds: i64) -> String {
+    format!("{:.3}", jiff::Timestamp::from_microsecond(microseconds).unwrap_or_default())
+}
+
+impl Encoder {
+    fn id(self, sequence: i64) -> String {
+        Cursor { epoch: self.epoch, sequence }.spelled_for(self.feed)
+    }
+
+    /// The frame for a change, or for its leaving a stream's view. The first caller encodes it.
+    pub fn change(self, entry: &Entry, change: &Change, voice: &Voice, is_hidden: bool) -> Bytes {
+        let slot = &entry.frames[self.feed as usize * 2 + usize::from(is_hidden)];
+        let encode = || {
+            let record = change.record();
+            let verb = if is_hidden { "hidden" } else { change.verb().as_str() };
+            let mut out = Vec::with_capacity(if self.feed == Feed::Record && !is_hidden {
+                448 + record.row.content().len().min(LARGEST_RECORD)
+            } else {
+                256
+            });
+            let _ = write!(out, "id: {}\nevent: ", self.id(entry.sequence));
+            let _ = match (self.feed, voice) {
+                (Feed::Record, _) => write!(out, "resource.{verb}"),
+                (Feed::Thin, Voice::Named { name, .. }) if !is_hidden => write!(out, "{name}"),
+                (Feed::Thin, _) => write!(out, "{}.{verb}", record.resource),
+            };
+            out.extend_from_slice(b"\ndata: ");
+            // Every member is led by a comma, and the first one's becomes the brace.
+            let opening = out.len();
+            match self.feed {
+                Feed::Record => record_members(&mut out, entry, change, is_hidden),
+                Feed::Thin => thin_members(&mut out, entry, change, voice, is_hidden),
+            }
+            out[opening] = b'{';
+            out.extend_from_slice(b"}\n\n");
+            Bytes::from(out)
+        };
+        slot.get_or_init(encode).clone()
+    }
+
+    pub fn ready(self, head: i64, resumed: bool, unknown_resources: &[String]) -> Bytes {
+        let (retry, mut data) = match self.feed {
+            Feed::Record => ("", format!(r#"{{"version":1,"resumed":{resumed}"#)),
+            Feed::Thin => (
+                "retry: 3000\n\n",
+                format!(r#"{{"database_identity":"v1:{}","replay_supported":true"#, self.epoch.simple()),
+            ),
+        };
+        data += &format!(r#","last_event_id":"{}""#, self.id(head));
+        if !unknown_resources.is_empty() {
+            data += &format!(r#","unknown_resources":{}"#, json!(unknown_resources));
+        }
+        format!("{retry}event: stream.ready\ndata: {data}}}\n\n").into()
+    }
+
+    pub fn access_changed(self, sequence: i64, resources: &[Text]) -> Bytes {
+        format!("id: {}\nevent: access.changed\ndata: {}\n\n", self.id(sequence), json!({"resources": resources}))
+            .into()
+    }
+
+    pub fn checkpoint(self, sequence: i64) -> Bytes {
+        format!("id: {}\nevent: stream.checkpoint\ndata: {{}}\n\n", self.id(sequence)).into()
+    }
+
+    /// Sets a browser's cursor without being an event.
+    pub fn bare_id(self, sequence: i64) -> Bytes {
+        format!("id: {}\n\n", self.id(sequence)).into()
+    }
+
+    pub fn keepalive(self) -> Bytes {
+        Bytes::from_static(match self.feed {
+            Feed::Record => b": keepalive\n\n",
+            Feed::Thin => b": keep-alive\n\n",
+        })
+    }
+
+    /// `position` is the last sequence that the stream has dealt with.
+    pub fn reset(self, reason: Reset, position: i64) -> Bytes {
+        let message = match reason {
+            Reset::ReplayUnavailable => "That cursor cannot be honoured. Refetch, and reconnect without it.",
+            Reset::SubscriberOverflow => "This client fell too far behind. Reconnect from resume_after_event_id.",
+            Reset::CollectionTruncated => "A table was truncated. Refetch, and reconnect without a cursor.",
+            Reset::BulkChange => "Too many records changed at once. Refetch, and reconnect without a cursor.",
+            Reset::DatabaseChanged => {
+                "The database was replaced or went back in time. Refetch, and reconnect without a cursor."
+            }
+            Reset::ObserverFailed => "Changes may have been missed. Refetch, and reconnect without a cursor.",
+        };
+        let must_refetch = reason != Reset::SubscriberOverflow;
+        let mut data = json!({"reason": reason.as_str(), "message": message, "refetch_required": must_refetch});
+        if !must_refetch {
+            data["resume_after_event_id"] = self.id(position).into();
+        }
+        // The empty id makes a browser's EventSource forget its cursor.
+        format!("{}event: stream.reset\ndata: {data}\n\n", if must_refetch { "id:\n" } else { "" }).into()
+    }
+
+    pub fn closed(self, closure: Closure) -> Bytes {
+        let reason = match closure {
+            Closure::Lapsed(Lapse::TokenExpired) => "token_expired",
+            Closure::Lapsed(Lapse::TokenRevoked) => "token_revoked",
+            Closure::Lapsed(Lapse::UserRemoved) => "user_removed",
+            Closure::Shutdown => "shutdown",
+        };
+        format!("event: stream.closed\ndata: {{\"reason\":\"{reason}\"}}\n\n").into()
+    }
+}
+
+fn record_members(out: &mut Vec<u8>, entry: &Entry, change: &Change, is_hidden: bool) {
+    let record = change.record();
+    member(out, "resource", &record.resource);
+    member(out, "path", &change.path);
+    member(out, "id", &record.id);
+    if is_hidden {
+        return;
+    }
+    member(out, "actor", &change.actor.as_deref().map(user_subject));
+    member(out, "actor_name", &change.actor_name);
+    member(out, "origin", &change.origin);
+    member(out, "update_time", &instant(entry.sequenced_at));
+    if change.verb() == Verb::Updated {
+        member(out, "changed_fields", &change.changed_fields);
+    }
+    if change.verb() != Verb::Deleted {
+        let without = out.len();
+        out.extend_from_slice(b",\"record\":");
+        let start = out.len();
+        record.row.write_record(&record.id, &change.path, out);
+        if out.len() - start > LARGEST_RECORD {
+            out.truncate(without);
+            member(out, "record_omitted", &true);
+            out.shrink_to(out.len() + 8);
+        }
+    }
+}
+
+fn thin_members(out: &mut Vec<u8>, entry: &Entry, change: &Change, voice: &Voice, is_hidden: bool) {
+    match voice {
+        Voice::Named { members, .. } if !is_hidden => out.extend_from_slice(members.as_bytes()),
+        _ => {
+            change.write_identity(out);
+            if change.verb() == Verb::Updated && !is_hidden {
+                member(out, "changed_fields", &change.changed_fields);
+            }
+        }
+    }
+    member(out, "observed_at", &instant(entry.sequenced_at));
+}

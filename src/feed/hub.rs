@@ -1,0 +1,158 @@
+//! The tenants that have streams on this gateway, or had some lately.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+use uuid::Uuid;
+
+use super::frame::Closure;
+use super::tenant::{Seat, Tenant};
+use crate::access::Era;
+use crate::capture::{Sink, log};
+use crate::db::{Database, DbError};
+use crate::model::entry::{Entry, Reset};
+use crate::model::{Map, Text};
+
+/// Shared evenly between the rings.
+const RING_BYTES: usize = 64 << 20;
+const LARGEST_RING_BYTES: usize = 8 << 20;
+const LOG_CACHE_BYTES: u64 = 32 << 20;
+/// Streams near each other in the log read from the same multiple of this, and so share the read.
+const LOG_STRIDE: i64 = 256;
+
+type Entries = Arc<[Arc<Entry>]>;
+
+pub struct Hub {
+    state: RwLock<State>,
+    database: Database,
+    log_reads: moka::future::Cache<(Uuid, Text, i64), Entries>,
+}
+
+#[derive(Default)]
+struct State {
+    /// `None` until the first is known, and after shutdown.
+    era: Option<Era>,
+    tenants: Map<Text, Arc<Mutex<Tenant>>>,
+}
+
+impl State {
+    fn ring_weight(&self) -> usize {
+        LARGEST_RING_BYTES.min(RING_BYTES / self.tenants.len().max(1))
+    }
+
+    fn retire(&mut self, end: impl Fn(&mut Seat)) {
+        for (_, tenant) in self.tenants.drain() {
+            let mut tenant = tenant.lock();
+            tenant.is_retired = true;
+            tenant.for_each_seat(&end);
+        }
+    }
+}
+
+impl Hub {
+    pub fn new(database: Database) -> Self {
+        let weigh = |_: &_, entries: &Entries| {
+            entries.iter().map(|entry| entry.body.weight()).sum::<usize>().try_into().unwrap_or(u32::MAX)
+        };
+        let log_reads = moka::future::Cache::builder()
+            .max_capacity(LOG_CACHE_BYTES)
+            .weigher(weigh)
+            .time_to_live(Duration::from_secs(5));
+        Self {
+            state: RwLock::default(),
+            database,
+            log_reads: log_reads.eviction_policy(moka::policy::EvictionPolicy::lru()).build(),
+        }
+    }
+
+    pub fn era(&self) -> Option<Era> {
+        self.state.read().era.clone()
+    }
+
+    pub(super) fn database(&self) -> &Database {
+        &self.database
+    }
+
+    /// From now on, and while the caller holds it, the tenant misses no entry.
+    pub(super) fn tenant(&self, name: &Text) -> Option<(Era, Arc<Mutex<Tenant>>)> {
+        let mut state = self.state.write();
+        let era = state.era.clone()?;
+        let tenant =
+            state.tenants.entry(name.clone()).or_insert_with(|| Arc::new(Mutex::new(Tenant::new(era.rules.clone()))));
+        Some((era, tenant.clone()))
+    }
+
+    /// Entries that include `position + 1`, or `None` if the log no longer has it.
+    pub(super) async fn read_log(
+        &self,
+        epoch: Uuid,
+        tenant: &Text,
+        position: i64,
+    ) -> Result<Option<Entries>, Arc<DbError>> {
+        for start in [position - position % LOG_STRIDE, position] {
+            let key = (epoch, tenant.clone(), start);
+            let read = async {
+                log::read(&self.database, epoch, tenant, start).await.map(|entries| entries.unwrap_or_default().into())
+            };
+            let entries = self.log_reads.try_get_with(key.clone(), read).await?;
+            if entries.last().is_some_and(|last| last.sequence > position) {
+                return Ok(Some(entries));
+            }
+            self.log_reads.invalidate(&key).await;
+        }
+        Ok(None)
+    }
+
+    pub fn shut_down(&self) {
+        let mut state = self.state.write();
+        state.era = None;
+        state.retire(|seat| seat.close(Closure::Shutdown));
+    }
+
+    /// Lets go of old entries, and of tenants that have neither those nor streams.
+    pub async fn sweep(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(Duration::from_secs(10)).await;
+            let mut state = self.state.write();
+            let (ring_weight, now) = (state.ring_weight(), jiff::Timestamp::now().as_microsecond());
+            state.tenants.retain(|_, tenant| {
+                let mut locked = tenant.lock();
+                locked.ring.trim(ring_weight, now);
+                let left_long_ago =
+                    locked.ring.is_empty() || now - locked.last_left_at > super::ring::OLDEST_MICROSECONDS;
+                Arc::strong_count(tenant) > 1 || !left_long_ago
+            });
+        }
+    }
+}
+
+impl Sink for Hub {
+    fn enter(&self, era: Era) {
+        let mut state = self.state.write();
+        if state.era.as_ref().is_some_and(|current| current.epoch != era.epoch) {
+            state.retire(|seat| seat.reset(Reset::DatabaseChanged));
+        }
+        state.tenants.values().for_each(|tenant| tenant.lock().rules = era.rules.clone());
+        state.era = Some(era);
+    }
+
+    fn wants(&self, tenant: &str) -> bool {
+        self.state.read().tenants.contains_key(tenant)
+    }
+
+    fn publish(&self, tenant: &str, entries: &[Arc<Entry>]) {
+        let state = self.state.read();
+        let (found, ring_weight) = (state.tenants.get(tenant).cloned(), state.ring_weight());
+        drop(state);
+        if let Some(tenant) = found {
+            tenant.lock().publish(entries, ring_weight);
+        }
+    }
+
+    /// Each client's cursor is then judged afresh, against the log.
+    fn lost_track(&self) {
+        self.state.write().retire(|seat| seat.reset(Reset::SubscriberOverflow));
+    }
+}
