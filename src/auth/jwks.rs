@@ -1,0 +1,96 @@
+//! An issuer's published keys. The last good set is kept through an outage.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use arc_swap::ArcSwapOption;
+use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
+use jsonwebtoken::{AlgorithmFamily, DecodingKey};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::AuthError;
+
+/// A key that the issuer withdraws is believed for about this many cooldowns more.
+const COOLDOWNS_PER_REFRESH: u32 = 12;
+
+pub struct KeySet {
+    url: reqwest::Url,
+    client: reqwest::Client,
+    cooldown: Duration,
+    keys: ArcSwapOption<Vec<(Option<String>, DecodingKey)>>,
+    /// Held during a fetch, so that many callers make one.
+    last_attempt: Mutex<Option<Instant>>,
+}
+
+#[derive(serde::Deserialize)]
+struct Document {
+    keys: Vec<serde_json::Value>,
+}
+
+impl KeySet {
+    pub fn new(url: &str, cooldown: Duration) -> anyhow::Result<Arc<Self>> {
+        let url = reqwest::Url::parse(url).context("auth.jwks_url is not a URL")?;
+        ensure!(matches!(url.scheme(), "http" | "https"), "auth.jwks_url must begin with https:// or http://");
+        let client = reqwest::Client::builder()
+            .timeout(Duration::from_secs(5))
+            .redirect(reqwest::redirect::Policy::none())
+            .build()?;
+        Ok(Arc::new(Self { url, client, cooldown, keys: ArcSwapOption::empty(), last_attempt: Mutex::new(None) }))
+    }
+
+    /// The keys that could have signed a token with this `kid`.
+    pub async fn find(self: &Arc<Self>, id: Option<&str>) -> Result<Vec<DecodingKey>, AuthError> {
+        let matching = || {
+            let keys = self.keys.load_full()?;
+            Some(
+                keys.iter()
+                    .filter(|(key_id, _)| id.is_none() || key_id.as_deref() == id)
+                    .map(|(_, key)| key.clone())
+                    .collect::<Vec<_>>(),
+            )
+        };
+        if let Some(keys) = matching().filter(|keys| !keys.is_empty()) {
+            let period = self.cooldown * COOLDOWNS_PER_REFRESH;
+            if self.last_attempt.try_lock().is_ok_and(|last| last.is_none_or(|last| last.elapsed() > period)) {
+                let set = self.clone();
+                tokio::spawn(async move { set.refresh().await });
+            }
+            return Ok(keys);
+        }
+        self.refresh().await;
+        matching().ok_or_else(|| AuthError::Unverifiable("the issuer's keys cannot be fetched".into()))
+    }
+
+    async fn refresh(&self) {
+        let mut last_attempt = self.last_attempt.lock().await;
+        if last_attempt.is_some_and(|last| last.elapsed() < self.cooldown) {
+            return;
+        }
+        *last_attempt = Some(Instant::now());
+        match self.fetch().await {
+            Ok(keys) => self.keys.store(Some(Arc::new(keys))),
+            Err(error) => {
+                tracing::warn!(error = format!("{error:#}"), "cannot fetch the JWKS; keeping the last good set")
+            }
+        }
+        *last_attempt = Some(Instant::now());
+    }
+
+    async fn fetch(&self) -> anyhow::Result<Vec<(Option<String>, DecodingKey)>> {
+        let response = self.client.get(self.url.clone()).send().await.and_then(reqwest::Response::error_for_status);
+        let document: Document = response.map_err(reqwest::Error::without_url)?.json().await?;
+        // One key of a kind that we cannot use must not spoil the others. A published secret is no secret.
+        let usable = document.keys.into_iter().filter_map(|key| {
+            let key: Jwk = serde_json::from_value(key)
+                .ok()
+                .filter(|key: &Jwk| key.common.public_key_use != Some(PublicKeyUse::Encryption))?;
+            let decoding = DecodingKey::from_jwk(&key).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
+            Some((key.common.key_id, decoding))
+        });
+        let keys: Vec<_> = usable.collect();
+        ensure!(!keys.is_empty(), "it holds no signing key");
+        Ok(keys)
+    }
+}

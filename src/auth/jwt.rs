@@ -1,0 +1,156 @@
+//! JSON Web Tokens, by shared secret, public key or JWKS.
+
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use jsonwebtoken::errors::ErrorKind;
+use jsonwebtoken::{DecodingKey, Validation};
+use secrecy::ExposeSecret;
+use serde_json::value::RawValue;
+
+use super::jwks::KeySet;
+use super::{AuthError, Caller, TokenKind};
+use crate::access::{Credential, Identity};
+use crate::model::grant::Capability;
+use crate::model::row::plain_text;
+use crate::model::{Map, Text, config};
+
+/// Seconds by which an issuer's clock may run ahead of ours.
+const SKEW: f64 = 5.0;
+
+type Claims = Map<Text, Box<RawValue>>;
+
+pub struct Verifier {
+    keys: Vec<DecodingKey>,
+    published: Option<Arc<KeySet>>,
+    issuer: Option<String>,
+    audience: Option<String>,
+    subject_claim: String,
+    tenant_claim: String,
+    read_scope: String,
+    write_scope: String,
+}
+
+fn invalid(reason: impl Into<String>) -> AuthError {
+    AuthError::Invalid(reason.into())
+}
+
+impl Verifier {
+    pub fn new(settings: &config::Auth) -> anyhow::Result<Self> {
+        let mut keys = Vec::new();
+        if let Some(secret) = &settings.jwt_secret {
+            ensure!(
+                secret.expose_secret().len() >= 32,
+                "auth.jwt_secret must be 32 bytes or more; `openssl rand -hex 32` makes one"
+            );
+            keys.push(DecodingKey::from_secret(secret.expose_secret().as_bytes())?);
+        }
+        if let Some(file) = &settings.jwt_public_key {
+            let pem = std::fs::read_to_string(file)
+                .with_context(|| format!("cannot read auth.jwt_public_key, {}", file.display()))?;
+            let readers = [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem];
+            keys.push(
+                readers
+                    .iter()
+                    .find_map(|read| read(pem.as_bytes()).ok())
+                    .context("auth.jwt_public_key is not an RSA, EC or Ed25519 public key in PEM")?,
+            );
+        }
+        let published = settings.jwks_url.as_ref().map(|url| KeySet::new(url, settings.jwks_cooldown)).transpose()?;
+        ensure!(
+            !keys.is_empty() || published.is_some(),
+            "no way to check tokens: set auth.jwt_secret (or ROWCAST_JWT_SECRET), auth.jwt_public_key or auth.jwks_url"
+        );
+        let is_public = published.is_some() || settings.jwt_public_key.is_some();
+        ensure!(
+            !is_public || (settings.issuer.is_some() && settings.audience.is_some()),
+            "a public key or JWKS needs auth.issuer and auth.audience, or tokens meant for other services would be accepted"
+        );
+        Ok(Self {
+            keys,
+            published,
+            issuer: settings.issuer.clone(),
+            audience: settings.audience.clone(),
+            subject_claim: settings.subject_claim.clone(),
+            tenant_claim: settings.tenant_claim.clone(),
+            read_scope: settings.read_scope.clone(),
+            write_scope: settings.write_scope.clone(),
+        })
+    }
+
+    pub async fn verify(&self, token: &str) -> Result<Caller, AuthError> {
+        let claims = self.signed_claims(token).await?;
+        let time = |name: &str| {
+            claims
+                .get(name)
+                .map(|raw| {
+                    raw.get().parse::<f64>().map_err(|_| invalid(format!("the token's `{name}` is not a number")))
+                })
+                .transpose()
+        };
+        let now = jiff::Timestamp::now().as_duration().as_secs_f64();
+        let expires_at = time("exp")?.ok_or_else(|| invalid("the token has no `exp` claim"))?;
+        if expires_at <= now {
+            return Err(AuthError::Expired);
+        } else if time("nbf")?.is_some_and(|not_before| not_before > now + SKEW) {
+            return Err(invalid("the token is not valid yet"));
+        }
+        let id = |name: &str| {
+            let raw = claims
+                .get(name)
+                .map(|raw| raw.get())
+                .filter(|raw| raw.starts_with(|first: char| first == '"' || first == '-' || first.is_ascii_digit()));
+            let text = raw.and_then(plain_text).filter(|text| !text.is_empty() && !text.contains('\0'));
+            text.map(Text::from)
+                .ok_or_else(|| invalid(format!("the token has no `{name}` claim that is a string or a number")))
+        };
+        Ok(Caller {
+            identity: Identity { tenant: id(&self.tenant_claim)?, user: id(&self.subject_claim)?, token: None },
+            credential: Credential::Jwt { issued_at: time("iat")?, expires_at },
+            kind: claims.get("scope").map_or(TokenKind::Session, |scope| TokenKind::OAuth(self.most_allowed(scope))),
+        })
+    }
+
+    fn most_allowed(&self, scope: &RawValue) -> Option<Capability> {
+        let listed = serde_json::from_str::<Vec<String>>(scope.get()).map(|names| names.join(" "));
+        let names = listed.or_else(|_| serde_json::from_str::<String>(scope.get())).unwrap_or_default();
+        let has = |wanted: &str| names.split_whitespace().any(|name| name == wanted);
+        has(&self.write_scope).then_some(Capability::Write).or(has(&self.read_scope).then_some(Capability::Read))
+    }
+
+    async fn signed_claims(&self, token: &str) -> Result<Claims, AuthError> {
+        let header = jsonwebtoken::decode_header(token)
+            .map_err(|_| invalid("the token is neither a JWT nor a personal access token"))?;
+        // A key serves its own family alone, so a public key can never be taken for a secret.
+        let suits = |key: &&DecodingKey| key.family().algorithms().contains(&header.alg);
+        let published = match &self.published {
+            Some(set) if !jsonwebtoken::AlgorithmFamily::Hmac.algorithms().contains(&header.alg) => {
+                set.find(header.kid.as_deref()).await?
+            }
+            _ => Vec::new(),
+        };
+        let mut validation = Validation::new(header.alg);
+        (validation.validate_exp, validation.validate_aud) = (false, self.audience.is_some());
+        validation.required_spec_claims.clear();
+        if let Some(issuer) = &self.issuer {
+            validation.set_issuer(&[issuer]);
+            validation.required_spec_claims.insert("iss".into());
+        }
+        if let Some(audience) = &self.audience {
+            validation.set_audience(&[audience]);
+            validation.required_spec_claims.insert("aud".into());
+        }
+        for key in self.keys.iter().chain(&published).filter(suits) {
+            match jsonwebtoken::decode(token, key, &validation).map_err(jsonwebtoken::errors::Error::into_kind) {
+                Ok(decoded) => return Ok(decoded.claims),
+                Err(ErrorKind::InvalidIssuer) => return Err(invalid("the token is from another issuer")),
+                Err(ErrorKind::InvalidAudience) => return Err(invalid("the token is for another audience")),
+                Err(ErrorKind::MissingRequiredClaim(name)) => {
+                    return Err(invalid(format!("the token has no `{name}` claim")));
+                }
+                Err(_) => {}
+            }
+        }
+        Err(invalid("the token's signature matches no known key"))
+    }
+}

@@ -1,0 +1,75 @@
+//! Personal access tokens and service keys, of which the database has only digests.
+
+use std::time::Duration;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use moka::sync::Cache;
+use tokio_postgres::types::Type;
+
+use super::{AuthError, Caller, TokenKind};
+use crate::access::{Credential, Identity};
+use crate::db::{Database, DbError};
+
+pub const TOKEN_PREFIX: &str = "rcp_";
+pub const SERVICE_KEY_PREFIX: &str = "rcs_";
+
+/// A token is looked up, and its use recorded, this often. Its owner never changes, and revocation
+/// and expiry are checked with its rights, on every request.
+const LOOKUP_PERIOD: Duration = Duration::from_secs(60);
+
+pub struct Secrets {
+    database: Database,
+    identities: Cache<Vec<u8>, Identity>,
+}
+
+fn digest_of(secret: &str) -> Vec<u8> {
+    digest(&SHA256, secret.as_bytes()).as_ref().to_vec()
+}
+
+fn identity(row: &tokio_postgres::Row) -> Identity {
+    Identity {
+        tenant: row.get::<_, &str>(0).into(),
+        user: row.get::<_, &str>(1).into(),
+        token: Some(row.get::<_, &str>(2).into()),
+    }
+}
+
+/// Finds a token by its id or its secret, without counting that as a use.
+pub async fn token_identity(database: &Database, id_or_secret: &str) -> Result<Option<Identity>, DbError> {
+    let id = Some(id_or_secret).filter(|text| !text.starts_with(TOKEN_PREFIX));
+    let sql = "select tenant, user_id, id from rowcast.tokens where id = $1 or digest = $2";
+    Ok(database.query(sql, &[(&id, Type::TEXT), (&digest_of(id_or_secret), Type::BYTEA)]).await?.first().map(identity))
+}
+
+impl Secrets {
+    pub fn new(database: Database) -> Self {
+        Self { database, identities: Cache::builder().max_capacity(100_000).time_to_live(LOOKUP_PERIOD).build() }
+    }
+
+    pub async fn personal(&self, secret: &str) -> Result<Caller, AuthError> {
+        let digest = digest_of(secret);
+        let identity = match self.identities.get(&digest) {
+            Some(identity) => identity,
+            None => {
+                let sql = "with token as (select * from rowcast.tokens where digest = $1),
+                           used as (insert into rowcast.token_uses select id, now() from token where (expires_at <= now()) is not true
+                                    on conflict (token_id) do update set used_at = excluded.used_at)
+                           select tenant, user_id, id from token";
+                let found = self.database.query(sql, &[(&digest, Type::BYTEA)]).await?.first().map(identity);
+                let identity = found
+                    .ok_or_else(|| AuthError::Invalid("the personal access token is unknown or was revoked".into()))?;
+                self.identities.insert(digest, identity.clone());
+                identity
+            }
+        };
+        Ok(Caller { identity, credential: Credential::Stored, kind: TokenKind::Personal })
+    }
+
+    pub async fn service(&self, secret: &str) -> Result<(), AuthError> {
+        let rows = self
+            .database
+            .query("select from rowcast.service_keys where digest = $1", &[(&digest_of(secret), Type::BYTEA)])
+            .await?;
+        rows.first().map(drop).ok_or_else(|| AuthError::Invalid("the service key is unknown or was revoked".into()))
+    }
+}

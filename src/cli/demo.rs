@@ -1,0 +1,81 @@
+//! `rowcast demo`.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+
+use anyhow::Result;
+use jsonwebtoken::{EncodingKey, Header};
+use serde_json::json;
+
+use super::{output, serve};
+use crate::db::{Cluster, Target};
+use crate::model::config::Config;
+use crate::{gateway, install};
+
+const SCHEMA: &str = include_str!("../../examples/household/schema.sql");
+const RULES: &str = include_str!("../../examples/household/rowcast.toml");
+const SEED: &str = include_str!("../../examples/household/seed.sql");
+
+#[derive(clap::Args)]
+pub struct Demo {
+    /// Where to serve; by default port 8080, or a free one if that is taken
+    #[arg(long)]
+    listen: Option<SocketAddr>,
+}
+
+fn port_if_free(port: u16) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, if TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok() { port } else { 0 }).into()
+}
+
+impl Demo {
+    pub async fn run(self) -> Result<()> {
+        let stop = serve::stop_signal()?;
+        eprintln!("Starting a private PostgreSQL...");
+        let cluster = Cluster::start("")?;
+        let url = cluster.create_database("household")?;
+        let secret = format!("{}{}", uuid::Uuid::new_v4().simple(), uuid::Uuid::new_v4().simple());
+        let (listen, admin) = (self.listen.unwrap_or_else(|| port_if_free(8080)), port_if_free(9464));
+        let text = format!(
+            "[database]\nurl = \"{url}\"\n\n[server]\nlisten = \"{listen}\"\nadmin_listen = \"{admin}\"\n\n[auth]\njwt_secret = \"{secret}\"\n\n{RULES}"
+        );
+        let file = cluster.folder().join("rowcast.toml");
+        std::fs::write(&file, &text)?;
+        let config = Config::parse(&text)?;
+
+        let connection = Target::parse(&url)?.connect().await?;
+        connection.client.batch_execute(SCHEMA).await?;
+        install::migrate(&connection.client, &config.spec(), false).await?;
+        connection.client.batch_execute(SEED).await?;
+        drop(connection);
+
+        let key = EncodingKey::from_secret(secret.as_bytes())?;
+        let now = jiff::Timestamp::now().as_second();
+        let sign = |tenant: &str, user: &str| {
+            jsonwebtoken::encode(
+                &Header::default(),
+                &json!({"tenant": tenant, "sub": user, "iat": now, "exp": now + 86_400}),
+                &key,
+            )
+        };
+        let (alex, kim) = (sign("maple", "alex")?, sign("birch", "kim")?);
+        let psql = cluster.program("psql");
+        gateway::run(config, stop, |addresses| {
+            output::line(format!(
+                "\nRowcast is serving two sample households at {base}\n\n\
+                 Listen as Alex, of the household \"maple\":\n\n  \
+                 curl -N {base}/api/events -H 'Authorization: Bearer {alex}'\n\n\
+                 In another terminal, tick off the milk as Sam:\n\n  \
+                 {psql} {url} -c \"select rowcast.act_as('sam'); update groceries set checked = not checked where name = 'Milk'\"\n\n\
+                 Kim, of the household \"birch\", hears nothing of it:\n\n  \
+                 curl -N {base}/api/events -H 'Authorization: Bearer {kim}'\n\n\
+                 Metrics:        http://{admin}/metrics\n\
+                 Configuration:  {file}\n\n\
+                 Ctrl-C stops it all and removes the database.",
+                base = addresses.url,
+                admin = addresses.admin,
+                psql = psql.display(),
+                file = file.display(),
+            ));
+        })
+        .await
+    }
+}

@@ -1,0 +1,71 @@
+//! `rowcast explain`.
+
+use anyhow::{Context, Result, anyhow, bail};
+
+use super::{ConfigFile, Installed, output};
+use crate::access::{Credential, Identity};
+use crate::auth::{self, Authenticator, Bearer};
+use crate::model::grant::Capability;
+use crate::records::{self, RecordError};
+
+#[derive(clap::Args)]
+pub struct Explain {
+    #[command(flatten)]
+    file: ConfigFile,
+    /// A record's path, such as groceries/42
+    path: String,
+    /// The user's tenant
+    #[arg(long, requires = "user")]
+    tenant: Option<String>,
+    /// The user to ask about
+    #[arg(long, requires = "tenant", required_unless_present = "token")]
+    user: Option<String>,
+    /// Or a JWT, a personal access token, or such a token's id
+    #[arg(long, conflicts_with = "user")]
+    token: Option<String>,
+    /// Ask about writing
+    #[arg(long)]
+    write: bool,
+}
+
+impl Explain {
+    pub async fn run(self) -> Result<()> {
+        let Installed { config, database, rules, .. } = self.file.open().await?;
+        let wanted = if self.write { Capability::Write } else { Capability::Read };
+        let (identity, credential) = match (self.tenant.zip(self.user), self.token.as_deref().unwrap_or_default()) {
+            (Some((tenant, user)), _) => {
+                (Identity { tenant: tenant.into(), user: user.into(), token: None }, Credential::Stored)
+            }
+            (None, jwt) if jwt.contains('.') => match Authenticator::new(&config.auth, database.clone())?
+                .authenticate(jwt)
+                .await
+            {
+                Ok(Bearer::Caller(caller)) if caller.has_scope(wanted) => (caller.identity, caller.credential),
+                Ok(_) => {
+                    return Ok(output::line(format!("denied: the token's scope does not let it {}", wanted.as_str())));
+                }
+                Err(auth::AuthError::Database(error)) => bail!(error),
+                Err(refusal) => return Ok(output::line(format!("denied: {refusal}"))),
+            },
+            (None, token) => (
+                auth::token_identity(&database, token)
+                    .await?
+                    .context("there is no such token; it may have been revoked")?,
+                Credential::Stored,
+            ),
+        };
+        let explanation = records::explain(&database, &rules, &identity, credential, &self.path, wanted)
+            .await
+            .map_err(|error| match error {
+                RecordError::Database(error) => anyhow!(error),
+                _ => anyhow!("the table is being altered; try again"),
+            })?;
+        output::line(format!(
+            "{}: {}",
+            if explanation.allowed { "allowed" } else { "denied" },
+            output::printable(&explanation.reason)
+        ));
+        explanation.notes.iter().for_each(|note| output::line(format!("  {}", output::printable(note))));
+        Ok(())
+    }
+}

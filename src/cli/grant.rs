@@ -1,0 +1,74 @@
+//! `rowcast grant`.
+
+use anyhow::Result;
+
+use super::{ConfigFile, output};
+use crate::manage::{Permission, Window};
+use crate::model::grant::{Capability, Effect};
+
+#[derive(clap::Args)]
+pub struct Grant {
+    #[command(flatten)]
+    file: ConfigFile,
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Create a grant, and print its id
+    Create {
+        #[arg(long)]
+        tenant: String,
+        /// everyone, users/ID, groups/ID or tokens/ID
+        #[arg(long)]
+        subject: String,
+        /// *, a resource, or RESOURCE/ID
+        #[arg(long)]
+        target: String,
+        /// About writing, not reading
+        #[arg(long)]
+        write: bool,
+        /// Deny, not allow
+        #[arg(long)]
+        deny: bool,
+        /// Only records that match, such as "assignee == subject.id"
+        #[arg(long)]
+        filter: Option<String>,
+    },
+    /// List a tenant's grants; the file's are not among them
+    List {
+        #[arg(long)]
+        tenant: String,
+        #[arg(long)]
+        subject: Option<String>,
+    },
+    /// Revoke a grant
+    Revoke { id: String },
+}
+
+impl Grant {
+    pub async fn run(self) -> Result<()> {
+        let installed = self.file.open().await?;
+        match self.action {
+            Action::Create { tenant, subject, target, write, deny, filter } => {
+                let (effect, capability) = (
+                    if deny { Effect::Deny } else { Effect::Allow },
+                    if write { Capability::Write } else { Capability::Read },
+                );
+                output::line(
+                    installed
+                        .manager(&tenant)
+                        .add_grant(&installed.rules, &subject, &Permission { target, effect, capability, filter })
+                        .await?
+                        .id,
+                );
+            }
+            Action::List { tenant, subject } => {
+                output::rows(&installed.manager(&tenant).grants(subject.as_deref(), Window::ALL).await?)?
+            }
+            Action::Revoke { id } => installed.manager("").revoke_grant(&id).await?,
+        }
+        Ok(())
+    }
+}

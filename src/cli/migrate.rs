@@ -1,0 +1,44 @@
+//! `rowcast migrate`.
+
+use anyhow::Result;
+
+use super::{ConfigFile, output};
+use crate::db::Database;
+use crate::install;
+
+#[derive(clap::Args)]
+pub struct Migrate {
+    #[command(flatten)]
+    file: ConfigFile,
+    /// Show the SQL, and change nothing
+    #[arg(long)]
+    print: bool,
+    /// Void every cursor; for after a restore of files or of a disk snapshot
+    #[arg(long)]
+    new_epoch: bool,
+}
+
+impl Migrate {
+    pub async fn run(self) -> Result<()> {
+        let config = self.file.load()?;
+        let connection = Database::new(&config.database)?.direct.connect().await?;
+        if self.print {
+            let plan = install::plan(&connection.client, &config.spec(), self.new_epoch).await?;
+            output::line(format!("begin;\n{}\ncommit;", plan.statements.join("\n")));
+            return Ok(());
+        }
+        let plan = install::migrate(&connection.client, &config.spec(), self.new_epoch).await?;
+        output::line(if plan.changes.is_empty() {
+            "up to date: nothing changed".into()
+        } else {
+            plan.changes.join("\n")
+        });
+        if !plan.missing_indexes.is_empty() {
+            output::line(format!(
+                "\nThese indexes would keep lists fast on large tables:\n  {}",
+                plan.missing_indexes.join("\n  ")
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,117 @@
+//! The command line: one file a command.
+
+mod demo;
+mod explain;
+mod grant;
+mod key;
+mod migrate;
+mod output;
+mod serve;
+mod token;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser};
+use tracing_subscriber::EnvFilter;
+
+use crate::access::Rules;
+use crate::db::{Connection, Database};
+use crate::manage::Manager;
+use crate::model::config::Config;
+use crate::{capture, install};
+
+/// Streams PostgreSQL row changes to exactly those who may read them.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Start a private PostgreSQL with two sample households, and serve it
+    Demo(demo::Demo),
+    /// Install or upgrade the schema and the triggers, and store the file's rules
+    Migrate(migrate::Migrate),
+    /// Run a gateway
+    Serve(serve::Serve),
+    /// Say whether a user or token may read a record, and why
+    Explain(explain::Explain),
+    /// Create, list and revoke personal access tokens
+    Token(token::Token),
+    /// Create, list and revoke grants
+    Grant(grant::Grant),
+    /// Create, list and revoke service keys for the management API
+    Key(key::Key),
+}
+
+#[derive(Args)]
+struct ConfigFile {
+    /// The configuration file
+    #[arg(long, value_name = "FILE", default_value = "rowcast.toml", global = true)]
+    config: PathBuf,
+}
+
+/// A database that `migrate` has set up. No gateway need be running.
+struct Installed {
+    config: Config,
+    database: Database,
+    connection: Connection,
+    rules: Rules,
+}
+
+impl ConfigFile {
+    fn load(&self) -> Result<Config> {
+        Config::load(&self.config)
+    }
+
+    async fn open(&self) -> Result<Installed> {
+        let config = self.load()?;
+        let database = Database::new(&config.database)?;
+        let connection = database.direct.connect().await?;
+        let definition = install::required_definition(&connection.client).await?;
+        let (catalog, _) = capture::fit(&connection.client, definition.catalog).await?;
+        Ok(Installed { config, database, connection, rules: Rules::new(0, catalog) })
+    }
+}
+
+impl Installed {
+    fn manager<'a>(&'a self, tenant: &'a str) -> Manager<'a> {
+        Manager { client: &self.connection.client, tenant }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let command = Command::parse();
+    let level = if matches!(command, Command::Serve(_)) { "rowcast=info" } else { "rowcast=warn" };
+    let logs = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .with_env_filter(EnvFilter::try_from_env("ROWCAST_LOG").unwrap_or_else(|_| level.into()));
+    if std::io::stderr().is_terminal() {
+        logs.init()
+    } else {
+        logs.json().flatten_event(true).init()
+    }
+    let outcome =
+        tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(command.run()));
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+impl Command {
+    async fn run(self) -> Result<()> {
+        match self {
+            Self::Demo(command) => command.run().await,
+            Self::Migrate(command) => command.run().await,
+            Self::Serve(command) => command.run().await,
+            Self::Explain(command) => command.run().await,
+            Self::Token(command) => command.run().await,
+            Self::Grant(command) => command.run().await,
+            Self::Key(command) => command.run().await,
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Printing results: a table on a terminal, and JSON lines in a pipe.
+
+use std::io::{IsTerminal, Write};
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use serde::Serialize;
+use serde_json::Value;
+
+/// A reader that has had enough, such as `head`, is no error.
+pub fn line(text: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+/// Control characters in users' text must not reach the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().flat_map(|c| if c.is_control() { c.escape_debug().collect() } else { vec![c] }).collect()
+}
+
+pub fn rows<T: Serialize>(items: &[T]) -> Result<()> {
+    let lines = items.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
+    if !std::io::stdout().is_terminal() {
+        lines.iter().for_each(line);
+        return Ok(());
+    }
+    let objects =
+        lines.iter().map(|json| serde_json::from_str(json)).collect::<Result<Vec<IndexMap<String, Value>>, _>>()?;
+    let Some(first) = objects.first() else { return Ok(line("(none)")) };
+    let cell = |value: &Value| printable(value.as_str().unwrap_or("-"));
+    let mut table: Vec<Vec<String>> = vec![first.keys().map(|name| name.to_uppercase()).collect()];
+    table.extend(objects.iter().map(|object| object.values().map(cell).collect()));
+    let widths: Vec<usize> =
+        (0..first.len()).map(|column| table.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)).collect();
+    for row in table {
+        line(row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end());
+    }
+    Ok(())
+}

@@ -1,0 +1,92 @@
+//! A running gateway: the parts put together.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::capture::Capture;
+use crate::db::Database;
+use crate::feed::Hub;
+use crate::http::tls::Certificate;
+use crate::http::{App, admin, server};
+use crate::install;
+use crate::metrics::METRICS;
+use crate::model::config::Config;
+
+pub struct Addresses {
+    pub url: String,
+    pub admin: SocketAddr,
+}
+
+/// Serves until `stop` is cancelled. `on_ready` is called once requests are being answered.
+pub async fn run(config: Config, stop: CancellationToken, on_ready: impl FnOnce(&Addresses)) -> Result<()> {
+    let database = Database::new(&config.database)?;
+    let hub = Arc::new(Hub::new(database.clone()));
+    let certificate = Certificate::load(&config.server)?;
+    let tls = certificate.as_ref().map(Certificate::acceptor).transpose()?;
+    let app = App::new(config, database.clone(), hub.clone())?;
+    let (config, router) = (app.config(), app.router()?);
+    install::required_definition(&database.direct.connect().await?.client).await?.check_serves(&config.spec())?;
+    database.direct.check_listen().await?;
+    raise_file_limit();
+    let (public, private) = (
+        server::listen(config.server.listen, "server.listen")?,
+        server::listen(config.server.admin_listen, "server.admin_listen")?,
+    );
+    let addresses = Addresses {
+        url: format!("{}://{}", if tls.is_some() { "https" } else { "http" }, public.local_addr()?),
+        admin: private.local_addr()?,
+    };
+
+    let capture = Capture {
+        database: database.clone(),
+        sink: hub.clone(),
+        retention: config.replay.retention,
+        bulk_rows: config.capture.bulk_rows,
+    };
+    let mut capture = AbortOnDropHandle::new(tokio::spawn(capture.run()));
+    let serve_public = async {
+        while METRICS.is_ready.get() == 0 && !stop.is_cancelled() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        tracing::info!(url = addresses.url, admin = %addresses.admin, "listening");
+        on_ready(&addresses);
+        server::serve(public, router, tls, &config.limits, stop.clone()).await;
+    };
+    let upkeep = async {
+        let reload = async {
+            match &certificate {
+                Some(certificate) => certificate.keep_fresh().await,
+                None => std::future::pending().await,
+            }
+        };
+        let outcome = tokio::select! {
+            () = stop.cancelled() => Ok(()),
+            Err(panic) = &mut capture => Err(panic).context("capture stopped"),
+            never = hub.sweep() => match never {},
+            never = reload => match never {},
+        };
+        // Capture goes first, so that another gateway can take over while this one says goodbye.
+        drop(capture);
+        stop.cancel();
+        hub.shut_down();
+        outcome
+    };
+    let (outcome, (), ()) = tokio::join!(
+        upkeep,
+        serve_public,
+        server::serve(private, admin::router(database), None, &config.limits, stop.clone())
+    );
+    tracing::info!("stopped");
+    outcome
+}
+
+/// Each stream is a socket, and the usual soft limit is 1,024.
+fn raise_file_limit() {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+}

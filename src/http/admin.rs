@@ -1,0 +1,48 @@
+//! `/metrics`, `/healthz` and `/readyz`.
+
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+
+use crate::db::Database;
+use crate::metrics::METRICS;
+
+pub fn router(database: Database) -> Router {
+    let readiness = async || {
+        if METRICS.is_ready.get() == 1 {
+            (StatusCode::OK, "ready\n")
+        } else {
+            (StatusCode::SERVICE_UNAVAILABLE, "not in touch with the database\n")
+        }
+    };
+    Router::new()
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .with_state(database)
+}
+
+async fn metrics(State(database): State<Database>) -> impl IntoResponse {
+    let pool = database.status();
+    for (state, count) in [
+        ("idle", pool.available),
+        ("busy", pool.size - pool.available),
+        ("max", pool.max_size),
+        ("waiting", pool.waiting),
+    ] {
+        METRICS.pool_connections.with_label_values(&[state]).set(count as i64);
+    }
+    // A scrape must answer even when the database does not.
+    let backlog =
+        tokio::time::timeout(Duration::from_secs(1), database.query("select * from rowcast.backlog()", &[])).await;
+    for row in backlog.into_iter().flatten().flatten() {
+        METRICS.outbox_rows.set(row.get(0));
+        METRICS.outbox_age.set(row.get(1));
+    }
+    let text = prometheus::TextEncoder::new().encode_to_string(&prometheus::gather()).unwrap_or_default();
+    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)
+}

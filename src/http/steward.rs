@@ -1,0 +1,130 @@
+//! Who may manage what.
+
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+
+use super::request::{Authenticated, Path};
+use super::{ApiError, App, Code, Reply};
+use crate::access::{Resolver, Rules};
+use crate::auth::{Bearer, Caller, TokenKind};
+use crate::db::{DbError, Transaction};
+use crate::filter::{Filter, Vocabulary};
+use crate::manage::{Manager, Permission};
+use crate::model::Map;
+use crate::model::grant::Capability;
+
+/// A caller admitted to the path's tenant.
+pub struct Steward {
+    app: Arc<App>,
+    pub rules: Arc<Rules>,
+    path: Map<String, String>,
+    /// `None` for a service key.
+    pub caller: Option<Caller>,
+    /// A service key, or a superuser's session.
+    pub is_administrator: bool,
+}
+
+pub fn denied(reason: &str) -> ApiError {
+    ApiError::new(Code::PermissionDenied, reason)
+}
+
+impl FromRequestParts<Arc<App>> for Steward {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Reply<Self> {
+        let auth = Authenticated::from_request_parts(parts, app).await?;
+        let Path(path) = Path::<Map<String, String>>::from_request_parts(parts, app).await?;
+        if path.values().any(|id| id.is_empty() || id.contains('\0')) {
+            return Err(ApiError::new(Code::InvalidArgument, "an id cannot be empty or hold a NUL character"));
+        }
+        let rules = app.hub.era().ok_or(DbError::Behind)?.rules;
+        let Bearer::Caller(_) = auth.bearer else {
+            return Ok(Self { app: app.clone(), rules, path, caller: None, is_administrator: true });
+        };
+        let caller = auth.caller(app, Capability::Read)?.clone();
+        let lease = app.database.lease().await?;
+        let principal = Resolver::load(&lease, &rules, &caller.identity).await?;
+        lease.release();
+        if let Some(lapse) = principal.lapse(caller.credential) {
+            return Err(lapse.into());
+        } else if caller.identity.tenant != path["tenant"] {
+            return Err(denied("the token belongs to another tenant"));
+        }
+        Ok(Self {
+            app: app.clone(),
+            rules,
+            path,
+            is_administrator: principal.is_superuser && caller.kind == TokenKind::Session,
+            caller: Some(caller),
+        })
+    }
+}
+
+/// A connection on which to manage the path's tenant.
+pub struct Desk<'a> {
+    lease: Transaction,
+    tenant: &'a str,
+}
+
+impl Desk<'_> {
+    pub fn manager(&self) -> Manager<'_> {
+        Manager { client: &self.lease, tenant: self.tenant }
+    }
+}
+
+impl Steward {
+    pub fn id(&self, name: &str) -> &str {
+        &self.path[name]
+    }
+
+    /// The user, if they are signed in themselves. A token never manages, so it cannot mint another.
+    pub fn session_user(&self) -> Option<&str> {
+        self.caller
+            .as_ref()
+            .filter(|caller| caller.kind == TokenKind::Session)
+            .map(|caller| caller.identity.user.as_str())
+    }
+
+    pub async fn desk(&self, is_own: bool) -> Reply<Desk<'_>> {
+        if !(self.is_administrator || is_own) {
+            return Err(denied("this needs a service key, or the session of a superuser or of the user concerned"));
+        }
+        Ok(Desk { lease: self.app.database.lease().await?, tenant: self.id("tenant") })
+    }
+
+    pub async fn administrator(&self) -> Reply<Desk<'_>> {
+        self.desk(false).await
+    }
+
+    pub async fn administrator_or_self(&self) -> Reply<Desk<'_>> {
+        self.desk(self.session_user() == Some(self.id("user"))).await
+    }
+
+    /// A user may manage the grants of their own tokens, which can only narrow what they may do.
+    pub async fn keeper_of(&self, subject: Option<&str>) -> Reply<Desk<'_>> {
+        let own = self.session_user().zip(subject.and_then(|subject| subject.strip_prefix("tokens/")));
+        let desk = self.desk(own.is_some()).await?;
+        match own {
+            Some((user, token)) if !self.is_administrator && !desk.manager().owns_token(user, token).await? => {
+                Err(denied("that token is not yours"))
+            }
+            _ => Ok(desk),
+        }
+    }
+
+    /// A filter on a hidden column would let a user learn its value by trying a token against it.
+    pub fn check_filter(&self, permission: &Permission) -> Reply<()> {
+        let name = permission.target.split('/').next().filter(|name| *name != "*");
+        let covered = self
+            .rules
+            .catalog
+            .resources
+            .values()
+            .filter(|resource| self.caller.is_some() && name.is_none_or(|name| resource.name == name));
+        let mut faults = covered
+            .filter_map(|resource| Filter::compile(permission.filter.as_deref()?, Vocabulary::Exposed(resource)).err());
+        faults.next().map_or(Ok(()), |fault| Err(ApiError::new(Code::InvalidArgument, fault.to_string())))
+    }
+}

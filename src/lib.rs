@@ -1,0 +1,37 @@
+//! Rowcast streams PostgreSQL row changes to exactly those who may read them.
+//!
+//! ```text
+//! write -> trigger -> outbox -> sequencer -> log -> tenant -> decision -> encoder -> socket
+//! ```
+//!
+//! Each module imports only from those below it:
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `cli` | One file a command. |
+//! | `gateway` | Puts the parts together and runs them until told to stop. |
+//! | `http` | Listeners, routes, errors, limits, TLS. |
+//! | `feed` | Rings, the subscriber index, the two encoders, a stream's life. |
+//! | `records`, `manage` | Reading and writing records; users, grants and tokens. |
+//! | `auth` | A token becomes a caller. |
+//! | `capture` | Waking, sequencing, the log. |
+//! | `install` | `migrate`: the schema, the triggers, the file bound to tables. |
+//! | `access` | Rules, a caller's rights, the decision, the resolver. |
+//! | `db` | Connections, TLS to PostgreSQL, the private cluster. |
+//! | `filter` | The CEL subset. |
+//! | `model`, `metrics` | Configuration, resources, rows, paths, entries. |
+
+mod access;
+mod auth;
+mod capture;
+pub mod cli;
+pub mod db;
+mod feed;
+pub mod filter;
+mod gateway;
+mod http;
+mod install;
+mod manage;
+mod metrics;
+pub mod model;
+mod records;

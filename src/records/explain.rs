@@ -1,0 +1,142 @@
+//! Why a caller may or may not read a record.
+
+use serde::Serialize;
+
+use super::RecordError;
+use super::request::{self, READ_ONLY};
+use super::select::Selection;
+use crate::access::{self, Credential, Decision, Identity, Lapse, Principal, Resolver, Rules};
+use crate::db::Database;
+use crate::model::catalog::Health;
+use crate::model::entry::{Chain, Link};
+use crate::model::grant::{Capability, Grant};
+use crate::model::path::Address;
+
+#[derive(Serialize, utoipa::ToSchema)]
+pub struct Explanation {
+    pub allowed: bool,
+    /// A stable word for the step that decided.
+    pub rule: &'static str,
+    pub reason: String,
+    /// The id of the grant that decided, if one did.
+    pub grant: Option<String>,
+    /// Filtered grants that reach the caller, and what each made of the record.
+    pub notes: Vec<String>,
+}
+
+impl Explanation {
+    fn no(rule: &'static str, reason: impl Into<String>) -> Self {
+        Self { allowed: false, rule, reason: reason.into(), grant: None, notes: Vec::new() }
+    }
+
+    /// What an ordinary user may learn: neither whether an unreadable record exists, nor what
+    /// filters, which may read hidden columns, made of it.
+    pub fn for_its_subject(self) -> Self {
+        match self.rule {
+            "allow" => Self { reason: "a grant allows it".into(), notes: Vec::new(), ..self },
+            "not_found" | "deny" | "no_grant" | "token_has_no_grant" => {
+                Self::no("not_visible", "there is no such record, or this token may not; a superuser can ask which")
+            }
+            _ => Self { notes: Vec::new(), ..self },
+        }
+    }
+
+    fn not_found(tenant: &str) -> Self {
+        Self::no("not_found", format!("tenant {tenant} has no record at that path"))
+    }
+}
+
+pub async fn explain(
+    database: &Database,
+    rules: &Rules,
+    identity: &Identity,
+    credential: Credential,
+    path: &str,
+    wanted: Capability,
+) -> Result<Explanation, RecordError> {
+    let Some(address) =
+        Address::parse(&rules.catalog, path.trim_start_matches('/')).filter(|address| address.id.is_some())
+    else {
+        let shapes = rules.catalog.resources.keys().map(|name| {
+            rules.catalog.lineage(name).fold(String::new(), |below, above| format!("/{}/ID{below}", above.plural))[1..]
+                .to_owned()
+        });
+        return Ok(Explanation::no(
+            "not_a_path",
+            format!("that is not a record's path; paths look like {}", shapes.collect::<Vec<_>>().join(", ")),
+        ));
+    };
+    if address.resource.health == Health::Withheld {
+        return Ok(Explanation::no(
+            "withheld",
+            format!("{} is withheld: its table, or a column that decides access, is gone", address.resource.name),
+        ));
+    }
+    let selection = Selection::new(rules, identity, &address);
+    let lease = database.lease().await?;
+    lease.batch_execute(&request::begin(&selection, READ_ONLY)).await?;
+    let principal = Resolver::load(&lease, rules, identity).await?;
+    let found = request::or_nothing(lease.query_typed(&selection.one(), &[]).await);
+    lease.commit().await?;
+    let Identity { tenant, user, .. } = identity;
+    let chain = match (principal.lapse(credential), found) {
+        (Some(Lapse::UserRemoved), _) => {
+            return Ok(Explanation::no("not_a_user", format!("{user} is not a user of tenant {tenant}")));
+        }
+        (Some(Lapse::TokenRevoked), _) => {
+            return Ok(Explanation::no("token_revoked", "the token was revoked, or its user's sessions were ended"));
+        }
+        (Some(Lapse::TokenExpired), _) => return Ok(Explanation::no("token_expired", "the token has expired")),
+        (None, Err(RecordError::NotFound)) => None,
+        (None, found) => selection.chain(&found?)?,
+    };
+    let Some(chain) = chain else { return Ok(Explanation::not_found(tenant)) };
+    let decision = access::decide(rules, &principal, &chain, wanted);
+    let decider = &chain[selection.lineage.iter().position(|resource| !resource.inherits()).unwrap_or(0)..];
+    let decider = Link::path(decider, &rules.catalog);
+    let (rule, reason, grant) = match decision {
+        Decision::NotAUser | Decision::Nobodys => return Ok(Explanation::not_found(tenant)),
+        Decision::Superuser => ("superuser", format!("{user} is a superuser of tenant {tenant}"), None),
+        Decision::Owner => ("owner", format!("{user} is the owner of {decider}"), None),
+        Decision::Denied(grant) => ("deny", format!("grant {} matches: {grant}", grant.id), Some(grant)),
+        Decision::Allowed(grant) => ("allow", format!("grant {} matches: {grant}", grant.id), Some(grant)),
+        Decision::NoGrant => (
+            "no_grant",
+            format!("{user} is not the owner of {decider}, and no grant allows them to {} it", wanted.as_str()),
+            None,
+        ),
+        Decision::TokenLacksGrant => {
+            ("token_has_no_grant", format!("{user} may, but the token has no grant of its own that allows it"), None)
+        }
+    };
+    Ok(Explanation {
+        allowed: decision.permits(),
+        rule,
+        reason,
+        grant: grant.map(|grant| grant.id.to_string()),
+        notes: notes(rules, &principal, &chain),
+    })
+}
+
+fn notes(rules: &Rules, caller: &Principal, chain: &Chain) -> Vec<String> {
+    let note = |link: &Link, grant: &Grant| {
+        let outcome = match rules
+            .filter(rules.resource(&link.resource)?, grant.filter.as_ref()?)
+            .map(|filter| filter.matches(&link.row, &caller.attributes))
+        {
+            Ok(Some(true)) => "is true".into(),
+            Ok(Some(false)) => "is false".into(),
+            Ok(None) => "needs a subject attribute that the user lacks, so it never allows and always denies".into(),
+            Err(error) => format!("is broken, so it never allows and always denies: {error}"),
+        };
+        Some(format!("{grant}: on this {}, the filter {outcome}", link.resource))
+    };
+    let per_link = chain.iter().flat_map(|link| {
+        let grants = caller
+            .rules(rules)
+            .map(|rule| &rule.grant)
+            .chain(link.grants.iter().filter(|grant| caller.answers_to(&grant.subject)));
+        grants.filter(|grant| grant.covers(&link.resource)).filter_map(|grant| note(link, grant))
+    });
+    per_link.collect()
+}

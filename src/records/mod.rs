@@ -1,0 +1,54 @@
+//! Reading and writing records. SQL preselects; the stream's own decision has the last word.
+
+mod explain;
+mod list;
+mod request;
+mod select;
+mod write;
+
+pub use explain::{Explanation, explain};
+pub use list::{ListQuery, Page};
+pub use request::{Record, Records};
+pub use write::Write;
+
+use crate::access::Lapse;
+use crate::db::DbError;
+use crate::filter::FilterError;
+
+#[derive(Debug)]
+pub enum RecordError {
+    /// Missing, or not the caller's to read.
+    NotFound,
+    Forbidden,
+    NotWritable,
+    /// A collection where a record is needed, or the reverse.
+    WrongMethod,
+    Lapsed(Lapse),
+    Withheld,
+    Filter(FilterError),
+    PageToken,
+    Body(String),
+    /// The fields at fault, and what is wrong with them.
+    Invalid(Vec<String>, String),
+    Conflict(Vec<String>, String),
+    Modified,
+    /// The gateway's catalog is behind the database's. The request is tried again.
+    Stale,
+    Database(DbError),
+}
+
+impl From<DbError> for RecordError {
+    fn from(error: DbError) -> Self {
+        match error.state() {
+            // A table or column that a migration has just taken away; a deadlock.
+            "42P01" | "42703" | "40P01" | "40001" => Self::Stale,
+            _ => Self::Database(error),
+        }
+    }
+}
+
+impl From<tokio_postgres::Error> for RecordError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        DbError::from(error).into()
+    }
+}

@@ -1,0 +1,228 @@
+//! What every record request does: judge by the rights of its own snapshot, or try again.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use tokio_postgres::Client;
+use tokio_postgres::types::Type;
+
+use super::RecordError;
+use super::select::Selection;
+use crate::access::{self, Era, Patience, Principal, Resolver};
+use crate::auth::Caller;
+use crate::db::{Database, DbError, pinned_settings};
+use crate::model::catalog::{Health, Resource};
+use crate::model::entry::{Chain, Link};
+use crate::model::grant::Capability;
+use crate::model::path::Address;
+use crate::model::row::Row;
+
+/// With more unsequenced rows than this, a request waits for them and does not read them.
+const MOST_UNSEQUENCED: i32 = 2000;
+
+pub struct Records<'a> {
+    pub database: &'a Database,
+    pub resolver: &'a Resolver,
+    pub era: &'a (dyn Fn() -> Option<Era> + Sync),
+    pub caller: &'a Caller,
+}
+
+pub struct Record {
+    pub path: String,
+    pub json: Vec<u8>,
+}
+
+/// The caller as one snapshot shows them.
+pub(super) struct Admission {
+    pub principal: Arc<Principal>,
+    pub head: i64,
+    access_version: i64,
+    /// Transactions that may yet retire or move a grant that counts here.
+    unsettled: Vec<String>,
+    /// False if there were too many to list.
+    is_complete: bool,
+}
+
+impl Record {
+    pub(super) fn new(era: &Era, chain: &Chain) -> Self {
+        let (path, mut json) =
+            (Link::path(chain, &era.rules.catalog), Vec::with_capacity(chain[0].row.content().len() + 192));
+        chain[0].row.write_record(&chain[0].id, &path, &mut json);
+        Self { path, json }
+    }
+
+    /// Of what the client sees, so that a hidden column's change does not show.
+    pub fn etag(&self) -> String {
+        let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &self.json);
+        format!("\"{}\"", base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(&digest.as_ref()[..18]))
+    }
+
+    /// A proxy that compresses marks the tag weak, though it still names the same record.
+    pub fn has_etag_in(&self, tags: &str) -> bool {
+        let etag = self.etag();
+        tags.split(',').map(|tag| tag.trim().trim_start_matches("W/")).any(|tag| tag == "*" || tag == etag)
+    }
+}
+
+impl Admission {
+    pub fn may(&self, era: &Era, chain: &Chain, wanted: Capability) -> bool {
+        access::decide(&era.rules, &self.principal, chain, wanted).permits()
+    }
+}
+
+/// The lock comes before the snapshot, so that the columns cannot change beneath the request.
+pub(super) fn begin(selection: &Selection<'_>, mode: &str) -> String {
+    let tables: Vec<&str> = selection.lineage.iter().map(|resource| resource.table.as_str()).collect();
+    format!(
+        "begin isolation level {mode}; {} set local statement_timeout = '20s'; lock table {} in access share mode",
+        pinned_settings("local"),
+        tables.join(", ")
+    )
+}
+
+pub(super) const READ_ONLY: &str = "repeatable read read only";
+
+/// A path whose ids are not values of their columns' types names nothing.
+pub(super) fn or_nothing(
+    found: Result<Vec<tokio_postgres::Row>, tokio_postgres::Error>,
+) -> Result<Vec<tokio_postgres::Row>, RecordError> {
+    found.map_err(|error| match DbError::from(error) {
+        error if error.state().starts_with("22") => RecordError::NotFound,
+        error => error.into(),
+    })
+}
+
+/// Lets an attempt be tried again under a newer catalog, for as long as the sequencer may need.
+pub(super) struct Attempts<'a> {
+    records: &'a Records<'a>,
+    patience: Patience,
+}
+
+impl Attempts<'_> {
+    pub fn era(&self) -> Result<Era, RecordError> {
+        (self.records.era)().ok_or(RecordError::Database(DbError::Behind))
+    }
+
+    /// `None` if the attempt must be made again.
+    pub async fn judge<T>(&mut self, outcome: Result<T, RecordError>) -> Option<Result<T, RecordError>> {
+        match outcome {
+            Err(RecordError::Stale) => self.patience.pause().await.err().map(|error| Err(error.into())),
+            outcome => Some(outcome),
+        }
+    }
+}
+
+pub(super) fn address<'e>(era: &'e Era, path: &str) -> Result<Address<'e>, RecordError> {
+    let address = Address::parse(&era.rules.catalog, path).ok_or(RecordError::NotFound)?;
+    if address.resource.health == Health::Withheld { Err(RecordError::Withheld) } else { Ok(address) }
+}
+
+impl<'a> Records<'a> {
+    pub(super) fn attempts(&'a self) -> Attempts<'a> {
+        Attempts { records: self, patience: Patience::default() }
+    }
+
+    /// One round trip.
+    pub async fn get(&self, path: &str) -> Result<Record, RecordError> {
+        let mut attempts = self.attempts();
+        loop {
+            let outcome = self.try_get(&attempts.era()?, path).await;
+            if let Some(outcome) = attempts.judge(outcome).await {
+                return outcome;
+            }
+        }
+    }
+
+    async fn try_get(&self, era: &Era, path: &str) -> Result<Record, RecordError> {
+        let selection = Selection::new(&era.rules, &self.caller.identity, &address(era, path)?);
+        let (begin, select) = (begin(&selection, READ_ONLY), selection.one());
+        let lease = self.database.lease().await?;
+        let (began, found, admission, ended) = tokio::join!(biased; lease.batch_execute(&begin), lease.query_typed(&select, &[]), self.admit(&lease, era, &selection), lease.batch_execute("commit"));
+        ended?;
+        lease.release();
+        let (_, found, admission) = (began?, or_nothing(found)?, admission?);
+        self.settle(&admission, None).await?;
+        let chain = selection.chain(&found)?.filter(|chain| admission.may(era, chain, Capability::Read));
+        chain.map(|chain| Record::new(era, &chain)).ok_or(RecordError::NotFound)
+    }
+
+    /// Two pipelined statements.
+    pub(super) async fn admit(
+        &self,
+        client: &Client,
+        era: &Era,
+        selection: &Selection<'_>,
+    ) -> Result<Admission, RecordError> {
+        let lineage = &selection.lineage;
+        let (names, sources): (Vec<&str>, Vec<&str>) =
+            lineage.iter().map(|resource| (resource.name.as_str(), resource.table.as_str())).unzip();
+        let tables: Vec<u32> = lineage.iter().map(|resource| resource.oid).collect();
+        let news = async {
+            let parameters = [
+                (&names as _, Type::TEXT_ARRAY),
+                (&sources as _, Type::TEXT_ARRAY),
+                (&tables as _, Type::OID_ARRAY),
+                (&MOST_UNSEQUENCED as _, Type::INT4),
+            ];
+            client.query_typed("select * from rowcast.table_news($1, $2, $3, $4)", &parameters).await
+        };
+        let (resolution, news) =
+            tokio::join!(biased; self.resolver.resolve(client, era, &self.caller.identity, None), news);
+        let (resolution, news) = (resolution?.ok_or(RecordError::Stale)?, news?);
+        let fingerprint: i64 = tables.iter().filter_map(|table| era.fingerprints.get(table)).sum();
+        let Some((_, rows)) =
+            news.split_first().filter(|(first, _)| first.get::<_, &str>(3) == fingerprint.to_string())
+        else {
+            return Err(RecordError::Stale);
+        };
+        let principal = resolution.principal;
+        if let Some(lapse) = principal.lapse(self.caller.credential) {
+            return Err(RecordError::Lapsed(lapse));
+        }
+        let shared: Vec<&Resource> =
+            lineage.iter().copied().filter(|resource| principal.shared.contains(&resource.name)).collect();
+        let is_complete = shared.is_empty() || rows.len() < MOST_UNSEQUENCED as usize;
+        let vacates = |row: &&tokio_postgres::Row| {
+            shared.iter().any(|resource| {
+                resource.table == row.get::<_, &str>(1) && self.vacates_key(resource, row.get(2), row.get(3))
+            })
+        };
+        let unsettled = rows.iter().filter(|row| !is_complete || vacates(row)).map(|row| row.get(0)).collect();
+        Ok(Admission {
+            principal,
+            head: resolution.head,
+            access_version: resolution.access_version,
+            unsettled,
+            is_complete,
+        })
+    }
+
+    fn vacates_key(&self, resource: &Resource, old: Option<&str>, new: Option<&str>) -> bool {
+        let place = |image: Option<&str>| {
+            Row::from_image(resource, image?).ok().map(|row| (row.id(resource), row.tenant(resource)))
+        };
+        let old = place(old);
+        old.as_ref()
+            .is_none_or(|(_, tenant)| tenant.as_ref().is_none_or(|tenant| *tenant == self.caller.identity.tenant))
+            && (old.is_none() || old != place(new))
+    }
+
+    /// Waits until the sequencer has dealt with the unsettled transactions. If they changed the
+    /// tenant's access, the attempt was judged by grants that had already gone.
+    pub(super) async fn settle(&self, admission: &Admission, held: Option<&Client>) -> Result<(), RecordError> {
+        if admission.unsettled.is_empty() {
+            return Ok(());
+        }
+        let (tenant, mut patience) = (&self.caller.identity.tenant, Patience::default());
+        let version = match held {
+            None => Resolver::await_sequenced(self.database, tenant, &admission.unsettled, &mut patience).await?,
+            Some(client) => loop {
+                patience.pause().await?;
+                if let Some(version) = Resolver::version_after(client, tenant, &admission.unsettled).await? {
+                    break version;
+                }
+            },
+        };
+        if admission.is_complete && version == admission.access_version { Ok(()) } else { Err(RecordError::Stale) }
+    }
+}
