@@ -9,4 +9,4 @@ pub mod stored;
 pub use decision::{Decision, Standing, decide, standing};
 pub use principal::{Credential, Identity, Lapse, Principal};
 pub use resolver::{Era, Patience, Resolution, Resolver};
-pub use rules::{Compiled, Rule, Rules};
+pub use rules::{Rule, Rules};

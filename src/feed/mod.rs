@@ -14,6 +14,4 @@ mod tenant;
 mod viewer;
 
 pub use hub::Hub;
-pub use outlet::EventBody;
 pub use stream::{Opening, Refusal, Supervision};
-pub use viewer::Scope;

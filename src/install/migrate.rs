@@ -25,7 +25,6 @@ const FUNCTIONS: [&str; 5] = [
 ];
 
 pub struct Definition {
-    pub revision: i64,
     pub spec: Spec,
     pub catalog: Catalog,
     functions: String,
@@ -79,12 +78,11 @@ async fn stored_definition(client: &Client) -> Result<Option<Definition>, DbErro
     if schema_version(client).await? == 0 {
         return Ok(None);
     }
-    let row = client.query_typed_one("select revision, spec, catalog, functions from rowcast.definition", &[]).await?;
+    let row = client.query_typed_one("select spec, catalog, functions from rowcast.definition", &[]).await?;
     Ok(Some(Definition {
-        revision: row.get(0),
-        spec: serde_json::from_str(row.get(1))?,
-        catalog: serde_json::from_str(row.get(2))?,
-        functions: row.get(3),
+        spec: serde_json::from_str(row.get(0))?,
+        catalog: serde_json::from_str(row.get(1))?,
+        functions: row.get(2),
     }))
 }
 

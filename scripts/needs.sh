@@ -1,0 +1,40 @@
+# Sourced by the other scripts. Each function installs what this machine lacks, and says so.
+
+has() { command -v "$1" >/dev/null 2>&1; }
+
+# install_package WHAT DEBIAN_PACKAGES HOMEBREW_FORMULA
+install_package() {
+  echo "Installing $1, which this machine lacks." >&2
+  if has apt-get; then
+    local as_root=()
+    [ "$(id -u)" = 0 ] || as_root=(sudo)
+    "${as_root[@]}" apt-get update -qq
+    # shellcheck disable=SC2086
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $2 >/dev/null
+  elif has brew && [ -n "${3:-}" ]; then
+    brew install "$3"
+    PATH="$(brew --prefix "$3")/bin:$PATH"
+  else
+    echo "There is no package of $1 that this script can install here. Install it, and run this again." >&2
+    exit 1
+  fi
+}
+
+# need PROGRAM DEBIAN_PACKAGES HOMEBREW_FORMULA
+need() { has "$1" || install_package "$@"; }
+
+need_rust() {
+  need cc build-essential
+  need curl "curl ca-certificates"
+  if ! has cargo; then
+    echo "Installing Rust with rustup, which this machine lacks." >&2
+    curl --proto '=https' -sSf https://sh.rustup.rs | sh -s -- -y --no-modify-path
+  fi
+}
+
+need_postgres() {
+  [ -n "${ROWCAST_PG_BIN:-}" ] || has initdb || compgen -G '/usr/lib/postgresql/1[4-8]/bin/initdb' >/dev/null ||
+    install_package PostgreSQL postgresql postgresql@18
+}
+
+PATH="$PATH:$HOME/.cargo/bin:/usr/sbin"

@@ -1,0 +1,8 @@
+//! The product, tested from outside: the real binary, a real PostgreSQL and real sockets.
+
+mod commands;
+mod demo;
+mod ordering;
+mod record_feed;
+mod resume;
+mod support;
