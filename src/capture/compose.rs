@@ -105,12 +105,7 @@ impl Composer<'_> {
                 groups.extend(row.joined_group().map(|group| (row.tenant.clone(), group.clone())));
                 words.extend(row.attribute_names().into_iter().map(|name| (row.tenant.clone(), name)));
             }
-            moved.extend(
-                facts
-                    .moves
-                    .iter()
-                    .flat_map(|moved| [(moved.resource, moved.from.clone()), (moved.resource, moved.to.clone())]),
-            );
+            moved.extend(facts.rekeying.keys());
         }
         moved.retain(|(resource, _)| self.terms.shared.contains(resource));
         let unlisted = Self::unlisted(walk);
@@ -244,13 +239,10 @@ impl Composer<'_> {
     fn begin(&mut self, walk: &mut Walk<'_>, place: Place) -> Current {
         let mut current = Current { place, ..Current::default() };
         let Some(facts) = walk.facts.get(&place) else { return current };
-        current.regranted.extend(walk.ledger.follow(&facts.moves, place));
-        current.moved.extend(
-            facts
-                .moves
-                .iter()
-                .flat_map(|moved| [(moved.resource, moved.from.clone()), (moved.resource, moved.to.clone())]),
-        );
+        let unseated = facts.rekeying.reused.iter().flat_map(|key| walk.ledger.standing_before(key, place));
+        current.unseated.extend(unseated.map(|(tenant, grant)| (tenant.clone(), grant.clone())));
+        current.regranted.extend(walk.ledger.follow(&facts.rekeying, place));
+        current.moved.extend(facts.rekeying.keys());
         walk.truncated_at.extend(facts.truncated.iter().map(|resource| (*resource, place)));
         let emptied: Vec<Text> = facts
             .truncated
@@ -272,6 +264,10 @@ impl Composer<'_> {
         // An entry with no notice still tells caches that the tenant's access has moved.
         for tenant in current.regranted {
             changes.entry(tenant).or_default();
+        }
+        for (tenant, grant) in current.unseated {
+            let notice = changes.entry(tenant).or_default().entry(grant.subject).or_default();
+            notice.refetch.extend(walk.sources.rules.catalog.covered_by(grant.resource.as_deref()));
         }
         for (tenant, change) in changes {
             self.writer.push(&tenant, Body::Access(Shared::new(change)));

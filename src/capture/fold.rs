@@ -55,14 +55,6 @@ pub struct Fold {
     by_content: Map<u64, u32>,
     /// For each tenant, its uncancelled old and new versions. `None` is for children's rows.
     counts: indexmap::IndexMap<Option<Text>, [usize; 2], foldhash::fast::RandomState>,
-    /// A changed key: where the record is now, and where it began.
-    origins: Map<(ResourceIndex, Text), Text>,
-}
-
-pub struct Move {
-    pub resource: ResourceIndex,
-    pub from: Text,
-    pub to: Text,
 }
 
 impl Version {
@@ -106,25 +98,12 @@ impl Fold {
         counts[0].max(counts[1])
     }
 
-    /// Notes that a key was changed, or (with no `to`) deleted.
-    pub fn trace(&mut self, resource: ResourceIndex, from: &Text, to: Option<&Text>) {
-        let origin = self.origins.remove(&(resource, from.clone())).unwrap_or_else(|| from.clone());
-        if let Some(to) = to.filter(|to| **to != origin) {
-            self.origins.insert((resource, to.clone()), origin);
-        }
-    }
-
     pub fn len(&self) -> usize {
         self.halves.len()
     }
 
     /// Ends the transaction. `keeps` is asked whether a tenant's changes to a resource matter.
-    pub fn finish(
-        &mut self,
-        place: Place,
-        nets: &mut Vec<Net>,
-        keeps: impl Fn(Option<&Text>, ResourceIndex) -> bool,
-    ) -> Vec<Move> {
+    pub fn finish(&mut self, place: Place, nets: &mut Vec<Net>, keeps: impl Fn(Option<&Text>, ResourceIndex) -> bool) {
         self.by_content.clear();
         self.by_content.shrink_to(1024);
         // The map's memory now serves to pair each record's two sides.
@@ -150,9 +129,5 @@ impl Fold {
         self.halves.shrink_to(1024);
         self.counts.clear();
         self.counts.shrink_to(16);
-        std::mem::take(&mut self.origins)
-            .into_iter()
-            .map(|((resource, to), from)| Move { resource, from, to })
-            .collect()
     }
 }

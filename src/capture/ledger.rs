@@ -1,7 +1,7 @@
 //! Grants as they stood at each moment of a batch, and their fate when their record goes or moves.
 
-use super::fold::Move;
 use super::history::Key;
+use super::keys::Rekeying;
 use super::order::{Moment, Order, Place};
 use crate::model::grant::{Effect, Grant};
 use crate::model::{Map, Set, Text};
@@ -129,19 +129,35 @@ impl Ledger {
         tenants(self.take(key, place, is_stale))
     }
 
+    /// The grants that stood on a record just before a transaction, each with its tenant.
+    pub fn standing_before(&self, key: &Key, place: Place) -> impl Iterator<Item = (&Text, &Grant)> {
+        let spans = self.shelves.get(&Shelf::Record(key.clone())).into_iter().flatten();
+        spans
+            .filter(move |span| (span.from..span.until).contains(&Moment::before(place)))
+            .map(|span| (&span.tenant, &span.grant))
+    }
+
     /// All of a transaction's key changes at once, since two records may swap keys.
-    pub fn follow(&mut self, moves: &[Move], place: Place) -> Vec<Text> {
-        let movers: Vec<Vec<Span>> =
-            moves.iter().map(|moved| self.take(&(moved.resource, moved.from.clone()), place, |_| true)).collect();
-        let mut affected = Vec::new();
-        for (moved, spans) in moves.iter().zip(movers) {
-            let key = (moved.resource, moved.to.clone());
-            affected.extend(tenants(
-                self.take(&key, place, |span| span.from < Moment::after(place) && span.grant.effect == Effect::Allow),
-            ));
+    pub fn follow(&mut self, rekeying: &Rekeying, place: Place) -> Vec<Text> {
+        let is_older = |span: &Span| span.from < Moment::after(place);
+        let (mut movers, mut affected) = (Vec::new(), Vec::new());
+        for moved in &rekeying.moves {
+            let spans = self.take(&(moved.resource, moved.from.clone()), place, is_older);
+            movers.push(((moved.resource, moved.to.clone()), spans));
+        }
+        for fate in &rekeying.fates {
+            let spans = self.take(&fate.made_on, place, |span| span.grant.id == fate.grant);
+            movers.extend(fate.to.clone().map(|to| ((fate.made_on.0, to), spans)));
+        }
+        for key in &rekeying.reused {
+            affected.extend(tenants(self.take(key, place, is_older)));
+        }
+        for (key, spans) in movers {
+            affected
+                .extend(tenants(self.take(&key, place, |span| is_older(span) && span.grant.effect == Effect::Allow)));
             for mut span in spans {
-                (span.from, span.grant.record) = (Moment::after(place), Some(moved.to.clone()));
-                self.displaced.insert(span.grant.id.clone(), Some(moved.to.clone()));
+                (span.from, span.grant.record) = (Moment::after(place), Some(key.1.clone()));
+                self.displaced.insert(span.grant.id.clone(), Some(key.1.clone()));
                 affected.push(span.tenant.clone());
                 self.shelve(Shelf::Record(key.clone()), span);
             }

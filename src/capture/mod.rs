@@ -11,6 +11,7 @@ mod gate;
 mod history;
 mod inspect;
 mod janitor;
+mod keys;
 mod ledger;
 pub mod log;
 mod lookup;

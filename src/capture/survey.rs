@@ -6,7 +6,8 @@ use std::sync::Arc;
 use futures_util::TryStreamExt;
 use tokio_postgres::RowStream;
 
-use super::fold::{Fold, Image, Move, Net, ResourceIndex, Version};
+use super::fold::{Fold, Image, Net, ResourceIndex, Version};
+use super::keys::{KeyTrail, Rekeying};
 use super::notices::AccessRow;
 use super::order::{Order, Place, Snapshot};
 use crate::access::Rules;
@@ -85,7 +86,7 @@ impl std::ops::Index<ResourceIndex> for Sources {
 pub struct Facts {
     pub late_actor: Option<(Option<Text>, Option<Text>)>,
     pub access: Vec<AccessRow>,
-    pub moves: Vec<Move>,
+    pub rekeying: Rekeying,
     pub truncated: Set<ResourceIndex>,
 }
 
@@ -102,6 +103,7 @@ pub struct Survey {
     pub has_overflowed: bool,
     pub oldest_capture: Option<i64>,
     fold: Fold,
+    trail: KeyTrail,
     held_bytes: usize,
     /// A row that left one partition, and is about to arrive in another.
     moving: Option<(ResourceIndex, Text)>,
@@ -167,9 +169,10 @@ impl Survey {
         let keeps = |tenant: Option<&Text>, resource: ResourceIndex| {
             terms.shared.contains(&resource) || tenant.is_none_or(|tenant| !self.bulk.contains(tenant))
         };
-        let moves = self.fold.finish(self.place(), &mut self.nets, keeps);
-        if !moves.is_empty() {
-            self.facts().moves = moves;
+        self.fold.finish(self.place(), &mut self.nets, keeps);
+        let rekeying = self.trail.finish();
+        if !rekeying.is_empty() {
+            self.facts().rekeying = rekeying;
         }
         self.moving = None;
     }
@@ -188,8 +191,14 @@ impl Survey {
             (b'A', ..) => self.facts().late_actor = Some((text(outbox, 6), text(outbox, 7))),
             (_, Some(tenant), _) => {
                 self.held_bytes += size_of::<AccessRow>() + 128;
-                let row = AccessRow::read(tenant, source, outbox.get(4), outbox.get(5))?;
-                self.facts().access.extend(row);
+                let rows = AccessRow::read(tenant, source, outbox.get(4), outbox.get(5))?;
+                if let Some(grant) = rows.last().and_then(AccessRow::grant).filter(|_| op == b'I')
+                    && let Some(key) =
+                        grant.resource.as_ref().and_then(|name| terms.sources.index_of(name)).zip(grant.record.clone())
+                {
+                    self.trail.granted(key, grant.id.clone());
+                }
+                self.facts().access.extend(rows);
             }
             (b'T', _, Some(resource)) => drop(self.facts().truncated.insert(resource)),
             (_, _, Some(resource)) => {
@@ -217,8 +226,9 @@ impl Survey {
         let (from, to) = (old.as_ref().map(|image| &image.id), new.as_ref().map(|image| &image.id));
         match (self.moving.take(), from, to) {
             (_, Some(from), None) if op == b'M' => self.moving = Some((index, from.clone())),
-            (Some((moved, from)), None, to) if moved == index => self.fold.trace(index, &from, to),
-            (_, Some(from), to) if to != Some(from) => self.fold.trace(index, from, to),
+            (Some((moved, from)), None, to) if moved == index => self.trail.left(index, &from, to),
+            (_, Some(from), to) if to != Some(from) => self.trail.left(index, from, to),
+            (_, None, Some(to)) => self.trail.inserted(index, to),
             _ => {}
         }
         // A bulk change is not sent, but the grants of records that it removes must still go.

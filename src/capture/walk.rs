@@ -49,6 +49,8 @@ pub struct Current {
     pub deleted: Set<Shelf>,
     /// Tenants whose grants went or moved with their records.
     pub regranted: Set<Text>,
+    /// By tenant, the grants whose record gave its key up to another. No event need show that.
+    pub unseated: Vec<(Text, Grant)>,
 }
 
 /// What was looked up for the changes in memory.

@@ -34,7 +34,7 @@ impl Demo {
         let url = cluster.create_database("household")?;
         let secret = format!("{}{}", uuid::Uuid::new_v4().simple(), uuid::Uuid::new_v4().simple());
         let listen = self.listen.unwrap_or_else(|| port_if_free(8080));
-let admin = port_if_free(if listen.port() == 8080 { 9464 } else { 0 });
+        let admin = port_if_free(if listen.port() == 8080 { 9464 } else { 0 });
         let text = format!(
             "[database]\nurl = \"{url}\"\n\n[server]\nlisten = \"{listen}\"\nadmin_listen = \"{admin}\"\n\n[auth]\njwt_secret = \"{secret}\"\n\n{RULES}"
         );

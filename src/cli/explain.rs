@@ -28,6 +28,11 @@ pub struct Explain {
     write: bool,
 }
 
+fn deny(reason: impl std::fmt::Display) -> Result<()> {
+    output::line(format!("denied: {reason}"));
+    Ok(())
+}
+
 impl Explain {
     pub async fn run(self) -> Result<()> {
         let Installed { config, database, rules, .. } = self.file.open().await?;
@@ -36,17 +41,16 @@ impl Explain {
             (Some((tenant, user)), _) => {
                 (Identity { tenant: tenant.into(), user: user.into(), token: None }, Credential::Stored)
             }
-            (None, jwt) if jwt.contains('.') => match Authenticator::new(&config.auth, database.clone())?
-                .authenticate(jwt)
-                .await
-            {
-                Ok(Bearer::Caller(caller)) if caller.has_scope(wanted) => (caller.identity, caller.credential),
-                Ok(_) => {
-                    return Ok(output::line(format!("denied: the token's scope does not let it {}", wanted.as_str())));
+            (None, jwt) if jwt.contains('.') => {
+                match Authenticator::new(&config.auth, database.clone())?.authenticate(jwt).await {
+                    Ok(Bearer::Caller(caller)) if caller.has_scope(wanted) => (caller.identity, caller.credential),
+                    Ok(_) => {
+                        return deny(format!("the token's scope does not let it {}", wanted.as_str()));
+                    }
+                    Err(auth::AuthError::Database(error)) => bail!(error),
+                    Err(refusal) => return deny(refusal),
                 }
-                Err(auth::AuthError::Database(error)) => bail!(error),
-                Err(refusal) => return Ok(output::line(format!("denied: {refusal}"))),
-            },
+            }
             (None, token) => (
                 auth::token_identity(&database, token)
                     .await?

@@ -25,7 +25,10 @@ pub fn rows<T: Serialize>(items: &[T]) -> Result<()> {
     }
     let objects =
         lines.iter().map(|json| serde_json::from_str(json)).collect::<Result<Vec<IndexMap<String, Value>>, _>>()?;
-    let Some(first) = objects.first() else { return Ok(line("(none)")) };
+    let Some(first) = objects.first() else {
+        line("(none)");
+        return Ok(());
+    };
     let cell = |value: &Value| printable(value.as_str().unwrap_or("-"));
     let mut table: Vec<Vec<String>> = vec![first.keys().map(|name| name.to_uppercase()).collect()];
     table.extend(objects.iter().map(|object| object.values().map(cell).collect()));

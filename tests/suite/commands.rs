@@ -16,11 +16,17 @@ const GROCERY: &str = "[resources.grocery]\ntable = 'groceries'\nplural = 'groce
 async fn migrate_is_safe_to_print_race_and_repeat() {
     let world = World::bare(&CLUSTER, SCHEMA).await;
     world.configure(GROCERY);
-    assert_contains(&world.rowcast(&["migrate", "--print"]).await.unwrap(), "create or replace trigger rowcast_capture");
+    assert_contains(
+        &world.rowcast(&["migrate", "--print"]).await.unwrap(),
+        "create or replace trigger rowcast_capture",
+    );
     assert_eq!(world.sql("select to_regnamespace('rowcast')").await, "");
 
     let outputs = futures_util::future::try_join_all((0..4).map(|_| world.rowcast(&["migrate"]))).await.unwrap();
-    assert_eq!(outputs.iter().filter(|output| output.contains("installed the triggers on public.groceries")).count(), 1);
+    assert_eq!(
+        outputs.iter().filter(|output| output.contains("installed the triggers on public.groceries")).count(),
+        1
+    );
     assert_eq!(outputs.iter().filter(|output| output.contains("nothing changed")).count(), 3);
     assert_contains(&outputs[0], r#"create index on public.groceries ("household_id", "id");"#);
 
@@ -48,12 +54,21 @@ async fn a_mistake_in_the_file_is_named_with_its_place() {
         (table("guarded"), "row security"),
         (table("paths"), "hide the column or add rename"),
         (table("groceries; drop table groceries"), "resources.grocery.table"),
-        (format!("{GROCERY}hidden = ['nmae']"), "resources.grocery.hidden: public.groceries has no column `nmae`; did you mean `name`?"),
+        (
+            format!("{GROCERY}hidden = ['nmae']"),
+            "resources.grocery.hidden: public.groceries has no column `nmae`; did you mean `name`?",
+        ),
         (format!("{GROCERY}hiden = ['name']"), "did you mean `hidden`?"),
-        (format!("{GROCERY}[[grants]]\nsubject = 'everyone'\ntarget = 'grocry'"), "grants[0].target: there is no resource `grocry`"),
+        (
+            format!("{GROCERY}[[grants]]\nsubject = 'everyone'\ntarget = 'grocry'"),
+            "grants[0].target: there is no resource `grocry`",
+        ),
         (format!("{GROCERY}[[grants]]\nsubject = 'all'\ntarget = 'grocery'"), "grants[0].subject"),
         ("replay.retention = 'soon'".into(), "not a length of time"),
-        ("database.url = 'postgres://app:hunter2@127.0.0.1:1/app'".into(), "check database.url and that PostgreSQL is running"),
+        (
+            "database.url = 'postgres://app:hunter2@127.0.0.1:1/app'".into(),
+            "check database.url and that PostgreSQL is running",
+        ),
         ("database.url = 'mysql://app:hunter2@127.0.0.1/app'".into(), "the database URL is not valid"),
     ] {
         world.configure(&rules);
@@ -62,7 +77,10 @@ async fn a_mistake_in_the_file_is_named_with_its_place() {
         assert!(!error.contains("hunter2"));
     }
     assert_eq!(world.sql("select to_regnamespace('rowcast')").await, "");
-    assert_contains(&world.rowcast(&["migrate", "--config", "absent.toml"]).await.unwrap_err(), "cannot read absent.toml");
+    assert_contains(
+        &world.rowcast(&["migrate", "--config", "absent.toml"]).await.unwrap_err(),
+        "cannot read absent.toml",
+    );
 }
 
 #[tokio::test]

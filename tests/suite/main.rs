@@ -5,4 +5,5 @@ mod demo;
 mod ordering;
 mod record_feed;
 mod resume;
+mod simulation;
 mod support;

@@ -36,7 +36,9 @@ async fn write(world: &World, writer: u64) -> Vec<String> {
         tokio::time::sleep(Duration::from_millis(random.random_range(0..4))).await;
         session.sql(&add("b")).await;
         if random.random_bool(0.3) {
-            session.sql(&format!("update counters set value = value + 1 where id = {}", random.random_range(0..4))).await;
+            session
+                .sql(&format!("update counters set value = value + 1 where id = {}", random.random_range(0..4)))
+                .await;
         }
         if random.random_bool(0.2) {
             session.sql("rollback").await;
@@ -65,12 +67,22 @@ async fn sixteen_overlapping_writers_lose_double_and_reorder_nothing() {
     };
     let (events, committed) = tokio::join!(read, write_all);
 
-    let notes: Vec<&str> = events.iter().filter(|event| event.data["resource"] == "note").map(|event| event.data["id"].as_str().unwrap()).collect();
+    let notes: Vec<&str> = events
+        .iter()
+        .filter(|event| event.data["resource"] == "note")
+        .map(|event| event.data["id"].as_str().unwrap())
+        .collect();
     assert_eq!(notes.len(), committed.concat().len() + 1);
     for (writer, expected) in committed.iter().enumerate() {
-        assert_eq!(notes.iter().copied().filter(|id| id.starts_with(&format!("{writer}-"))).collect::<Vec<_>>(), *expected);
+        assert_eq!(
+            notes.iter().copied().filter(|id| id.starts_with(&format!("{writer}-"))).collect::<Vec<_>>(),
+            *expected
+        );
     }
-    assert!(notes.chunks_exact(2).all(|pair| pair[0].trim_end_matches('a') == pair[1].trim_end_matches('b')), "a transaction was split");
+    assert!(
+        notes.chunks_exact(2).all(|pair| pair[0].trim_end_matches('a') == pair[1].trim_end_matches('b')),
+        "a transaction was split"
+    );
     let mut values: HashMap<&str, i64> = HashMap::new();
     for event in events.iter().filter(|event| event.data["resource"] == "counter") {
         let value = values.entry(event.data["id"].as_str().unwrap()).or_default();
@@ -125,7 +137,10 @@ async fn a_client_that_stops_reading_is_given_a_cursor_that_loses_nothing() {
 
     let mut events = slow.drain(&world, "t").await;
     let reset = events.pop().unwrap();
-    assert_eq!((reset.summary().as_str(), &reset.data["refetch_required"]), ("stream.reset subscriber_overflow", &json!(false)));
+    assert_eq!(
+        (reset.summary().as_str(), &reset.data["refetch_required"]),
+        ("stream.reset subscriber_overflow", &json!(false))
+    );
     let mut resumed = gateway.resume(&jwt("t", "u"), reset.data["resume_after_event_id"].as_str().unwrap()).await;
     assert!(resumed.resumed());
     events.extend(resumed.drain(&world, "t").await);

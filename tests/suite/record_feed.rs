@@ -34,7 +34,9 @@ async fn a_change_reaches_its_household_with_every_field_and_no_other_household(
         event.data,
         json!({"resource": "grocery", "path": "groceries/1", "id": "1", "actor": null, "actor_name": null, "origin": null, "update_time": null})
     );
-    world.sql("insert into groceries (id, household_id, name) values (50, 'birch', 'Tofu'), (51, 'nobody', 'Salt')").await;
+    world
+        .sql("insert into groceries (id, household_id, name) values (50, 'birch', 'Tofu'), (51, 'nobody', 'Salt')")
+        .await;
     assert_eq!(kim.heard(&world, "birch").await, ["created groceries/50"]);
     assert_eq!(alex.heard(&world, "maple").await, NOTHING);
 }
@@ -45,7 +47,9 @@ async fn a_private_record_reaches_its_owner_and_superusers_alone_even_when_delet
     world.sql("select rowcast.put_user('maple', 'root', superuser => true), rowcast.put_user('birch', 'root', superuser => true)").await;
     let gateway = world.serve().await;
     let mut streams = Vec::new();
-    for (tenant, user, hears) in [("maple", "sam", true), ("maple", "root", true), ("maple", "alex", false), ("birch", "root", false)] {
+    for (tenant, user, hears) in
+        [("maple", "sam", true), ("maple", "root", true), ("maple", "alex", false), ("birch", "root", false)]
+    {
         streams.push((tenant, hears, gateway.stream(&jwt(tenant, user), "").await));
     }
     world.sql("insert into recipes values (9, 'maple', 'sam', 'Surprise cake', '', true)").await;
@@ -67,11 +71,18 @@ async fn a_transaction_yields_its_net_effect() {
     let cases: [(String, &[&str]); 9] = [
         (add(20) + "update groceries set name = 'Final' where id = 20", &["created groceries/20"]),
         (add(21) + "delete from groceries where id = 21", &[]),
-        ("update groceries set checked = true where id = 1; update groceries set checked = false where id = 1".into(), &[]),
+        (
+            "update groceries set checked = true where id = 1; update groceries set checked = false where id = 1"
+                .into(),
+            &[],
+        ),
         ("update groceries set internal_note = 'hidden alone' where id = 1".into(), &[]),
         (format!("begin; {} rollback", add(22)), &[]),
         (format!("begin; {} savepoint s; {} rollback to s; commit", add(23), add(24)), &["created groceries/23"]),
-        ("update groceries set name = 'Draft' where id = 2; delete from groceries where id = 2".into(), &["deleted groceries/2"]),
+        (
+            "update groceries set name = 'Draft' where id = 2; delete from groceries where id = 2".into(),
+            &["deleted groceries/2"],
+        ),
         ("update groceries set id = 30 where id = 3".into(), &["deleted groceries/3", "created groceries/30"]),
         ("update groceries set household_id = 'birch' where id = 4".into(), &["deleted groceries/4"]),
     ];

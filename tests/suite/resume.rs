@@ -5,7 +5,9 @@ use nix::sys::signal::Signal;
 use crate::support::*;
 
 fn add(first: i32, last: i32) -> String {
-    format!("insert into groceries (id, household_id, name) select n, 'maple', 'Item' from generate_series({first}, {last}) n")
+    format!(
+        "insert into groceries (id, household_id, name) select n, 'maple', 'Item' from generate_series({first}, {last}) n"
+    )
 }
 
 fn created(first: i32, last: i32) -> Vec<String> {
@@ -19,9 +21,16 @@ async fn missed_events_are_replayed_under_the_same_decision() {
     let cursor = gateway.stream(&token, "").await.cursor;
     // The first round fits the ring, and the second needs the log.
     for (first, last) in [(100, 109), (110, 3000)] {
-        world.sql(&format!("insert into recipes values ({first}, 'maple', 'sam', 'Secret', '', true); {}", add(first, last))).await;
+        world
+            .sql(&format!(
+                "insert into recipes values ({first}, 'maple', 'sam', 'Secret', '', true); {}",
+                add(first, last)
+            ))
+            .await;
         world.settle().await;
-        for mut stream in [gateway.resume(&token, &cursor).await, gateway.stream(&token, &format!("?last_event_id={cursor}")).await] {
+        for mut stream in
+            [gateway.resume(&token, &cursor).await, gateway.stream(&token, &format!("?last_event_id={cursor}")).await]
+        {
             assert!(stream.resumed());
             assert_eq!(stream.heard(&world, "maple").await, created(100, last));
         }
@@ -58,7 +67,11 @@ async fn a_junk_future_foreign_or_expired_cursor_is_not_resumed() {
 
     let (epoch, head) = (expired.split_once('.').unwrap().0, world.head("maple").await);
     let others = ["junk".into(), format!("{epoch}."), format!("{epoch}.-1"), format!("{epoch}.{}", "9".repeat(30))];
-    for cursor in others.into_iter().chain([format!("{epoch}.{}", head + 1), format!("{}.{head}", "0".repeat(32)), expired.clone()]) {
+    for cursor in others.into_iter().chain([
+        format!("{epoch}.{}", head + 1),
+        format!("{}.{head}", "0".repeat(32)),
+        expired.clone(),
+    ]) {
         let stream = gateway.resume(&token, &cursor).await;
         assert_eq!((stream.resumed(), stream.cursor), (false, format!("{epoch}.{head}")), "{cursor}");
     }

@@ -49,7 +49,8 @@ impl Reply {
 impl Gateway {
     pub async fn start(mut command: Command) -> Self {
         let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
-        let (mut lines, log) = (BufReader::new(process.stderr.take().unwrap()).lines(), Arc::<Mutex<String>>::default());
+        let (mut lines, log) =
+            (BufReader::new(process.stderr.take().unwrap()).lines(), Arc::<Mutex<String>>::default());
         let written = log.clone();
         tokio::spawn(async move {
             while let Ok(Some(line)) = lines.next_line().await {

@@ -56,9 +56,15 @@ impl Stream {
     }
 
     pub async fn begin(response: Response) -> Option<Self> {
-        let url_cursor = response.url().query_pairs().find(|(name, _)| name == "last_event_id").map(|(_, id)| id.into());
-        let mut stream =
-            Self { response, ready: Event::default(), cursor: url_cursor.unwrap_or_default(), buffer: Vec::new(), consumed: 0 };
+        let url_cursor =
+            response.url().query_pairs().find(|(name, _)| name == "last_event_id").map(|(_, id)| id.into());
+        let mut stream = Self {
+            response,
+            ready: Event::default(),
+            cursor: url_cursor.unwrap_or_default(),
+            buffer: Vec::new(),
+            consumed: 0,
+        };
         stream.ready = stream.next_or_end().await?;
         assert_eq!(stream.ready.name, "stream.ready");
         if stream.ready.data["resumed"] == false {

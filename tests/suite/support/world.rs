@@ -34,7 +34,9 @@ impl Session {
         let messages = self.0.client.simple_query(sql).await;
         let messages = messages.map_err(|error| error.as_db_error().map_or(error.to_string(), ToString::to_string))?;
         let rows = messages.iter().filter_map(|message| match message {
-            SimpleQueryMessage::Row(row) => Some((0..row.len()).map(|n| row.get(n).unwrap_or_default().into()).collect()),
+            SimpleQueryMessage::Row(row) => {
+                Some((0..row.len()).map(|n| row.get(n).unwrap_or_default().into()).collect())
+            }
             _ => None,
         });
         Ok(rows.collect())
@@ -141,7 +143,8 @@ impl World {
     /// Waits until all that has committed is in the log.
     pub async fn settle(&self) -> Session {
         let session = self.session().await;
-        eventually("the outbox is read", async || session.sql("select waiting from rowcast.backlog()").await == "0").await;
+        eventually("the outbox is read", async || session.sql("select waiting from rowcast.backlog()").await == "0")
+            .await;
         session
     }
 

@@ -1,0 +1,73 @@
+//! A client that keeps a copy of what it may read, by listing and then obeying the record feed.
+
+use std::collections::BTreeMap;
+
+use super::model::RESOURCES;
+use crate::support::*;
+
+const COLLECTIONS: [&str; 3] = ["lists", "lists/-/items", "lists/-/items/-/notes"];
+
+pub struct Replica<'a> {
+    gateway: &'a Gateway,
+    token: &'a str,
+    stream: Stream,
+    /// Each record's name, by path.
+    pub records: BTreeMap<String, u64>,
+}
+
+/// Returns the list's cursor.
+async fn refetch(gateway: &Gateway, token: &str, depth: usize, records: &mut BTreeMap<String, u64>) -> String {
+    records.retain(|path, _| path.split('/').count() != 2 * depth + 2);
+    let mut page_token = String::new();
+    loop {
+        let reply = gateway
+            .get(&format!("/api/aep/{}?max_page_size=3&page_token={page_token}", COLLECTIONS[depth]), token)
+            .await;
+        assert_eq!(reply.status, 200, "{}", reply.text);
+        let results = reply.json["results"].as_array().unwrap();
+        records.extend(
+            results.iter().map(|record| (record["path"].as_str().unwrap().into(), record["name"].as_u64().unwrap())),
+        );
+        page_token = reply.json["next_page_token"].as_str().unwrap().into();
+        if page_token.is_empty() {
+            return reply.json["last_event_id"].as_str().unwrap().into();
+        }
+    }
+}
+
+impl<'a> Replica<'a> {
+    pub async fn open(gateway: &'a Gateway, token: &'a str, side_effects: bool) -> Self {
+        let mut records = BTreeMap::new();
+        let cursor = refetch(gateway, token, 0, &mut records).await;
+        for depth in 1..3 {
+            refetch(gateway, token, depth, &mut records).await;
+        }
+        let stream = gateway.stream(token, &format!("?side_effects={side_effects}&last_event_id={cursor}")).await;
+        for depth in (0..3).filter(|_| !stream.resumed()) {
+            refetch(gateway, token, depth, &mut records).await;
+        }
+        Self { gateway, token, stream, records }
+    }
+
+    /// Applies the events up to `head`, and returns them.
+    pub async fn follow(&mut self, head: i64) -> Vec<Event> {
+        let events = self.stream.up_to(head).await;
+        for event in &events {
+            let path = event.data["path"].as_str().unwrap_or_default();
+            match event.name.as_str() {
+                "resource.created" | "resource.updated" => {
+                    self.records.insert(path.into(), event.data["record"]["name"].as_u64().unwrap());
+                }
+                "resource.deleted" | "resource.hidden" => drop(self.records.remove(path)),
+                "access.changed" => {
+                    for name in event.data["resources"].as_array().unwrap() {
+                        let depth = RESOURCES.iter().position(|resource| name == resource).unwrap();
+                        refetch(self.gateway, self.token, depth, &mut self.records).await;
+                    }
+                }
+                other => panic!("unexpected {other}"),
+            }
+        }
+        events
+    }
+}
