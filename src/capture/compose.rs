@@ -283,6 +283,12 @@ impl Composer<'_> {
         let has_moved = (old.is_some() && new.is_some() && !stays) || current.moved.contains(&net.key());
         let bears_on_descendants = walk.sources[net.resource].is_parent
             && (has_moved || walk.bears_on_descendants(&net, old.as_ref(), new.as_ref()));
+        // A move within a tenant is two events, but one piece of news about the descendants.
+        let whole_move = old
+            .as_ref()
+            .zip(new.as_ref())
+            .filter(|(old, new)| bears_on_descendants && !stays && old.tenant == new.tenant);
+        let whole_move = whole_move.map(|(old, new)| (old.clone(), new.clone()));
         let parts = if stays { [(old, new), (None, None)] } else { [(old, None), (None, new)] };
         for (old, new) in parts {
             let Some(tenant) = old.as_ref().or(new.as_ref()).map(|lineage| lineage.tenant.clone()) else { continue };
@@ -298,10 +304,15 @@ impl Composer<'_> {
             for voice in named::voices(&walk.sources.rules, &walk.sources[net.resource].resource, &change) {
                 self.writer.push(&tenant, Body::Change(change.clone(), voice));
             }
-            if bears_on_descendants {
+            if bears_on_descendants && whole_move.is_none() {
                 self.writer.push(&tenant, Body::Descendants { parent: change, moved: has_moved });
             }
             METRICS.changes.inc();
+        }
+        if let Some((old, new)) = whole_move.filter(|(old, _)| !walk.bulk.contains(&old.tenant)) {
+            let tenant = old.tenant.clone();
+            let parent = Shared::new(walk.change(&mut current, &tenant, &net, Some(old), Some(new)));
+            self.writer.push(&tenant, Body::Descendants { parent, moved: true });
         }
         walk.current = Some(current);
     }

@@ -31,6 +31,7 @@ pub struct History<'a> {
 }
 
 /// A live record and its live ancestors, nearest first.
+#[derive(Clone)]
 pub struct Lineage {
     pub tenant: Text,
     pub rows: SmallVec<[(Key, Arc<Row>); 2]>,

@@ -1,5 +1,6 @@
 //! The product, tested from outside: the real binary, a real PostgreSQL and real sockets.
 
+mod access;
 mod commands;
 mod demo;
 mod ordering;

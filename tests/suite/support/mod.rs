@@ -1,12 +1,14 @@
 //! A database, gateways and clients of one's own, all real.
 
 mod gateway;
+mod peer;
 mod stream;
 mod world;
 
 use std::time::Duration;
 
 pub use gateway::{Gateway, Reply};
+pub use peer::Peer;
 pub use serde_json::{Value, json};
 pub use stream::{Event, Stream, summary};
 pub use world::{CLUSTER, SECRET, Session, World};
