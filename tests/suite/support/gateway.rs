@@ -92,6 +92,14 @@ impl Gateway {
         Reply::to(self.request("GET", path, token)).await
     }
 
+    pub async fn send(&self, method: &str, path: &str, token: &str, body: Value) -> Reply {
+        Reply::to(self.request(method, path, token).json(&body)).await
+    }
+
+    pub fn port(&self) -> u16 {
+        self.url.rsplit(':').next().unwrap().parse().unwrap()
+    }
+
     /// The record feed. `query` is empty, or begins with `?`.
     pub async fn stream(&self, token: &str, query: &str) -> Stream {
         Stream::open(self.request("GET", &format!("/api/events{query}"), token)).await

@@ -2,6 +2,8 @@
 
 mod gateway;
 mod peer;
+mod program;
+mod relay;
 mod stream;
 mod world;
 
@@ -9,8 +11,11 @@ use std::time::Duration;
 
 pub use gateway::{Gateway, Reply};
 pub use peer::Peer;
+pub use program::{Program, free_port, source};
+pub use relay::Relay;
 pub use serde_json::{Value, json};
 pub use stream::{Event, Stream, summary};
+pub use tokio::process::Command;
 pub use world::{CLUSTER, SECRET, Session, World};
 
 pub const NOTHING: [&str; 0] = [];
