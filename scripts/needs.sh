@@ -37,4 +37,12 @@ need_postgres() {
     install_package PostgreSQL postgresql postgresql@18
 }
 
-PATH="$PATH:$HOME/.cargo/bin:/usr/sbin"
+need_schemathesis() {
+  has schemathesis && return
+  python3 -c 'import ensurepip' 2>/dev/null || install_package Python "python3 python3-venv" python
+  echo "Installing schemathesis into target/tools." >&2
+  python3 -m venv target/tools
+  target/tools/bin/pip install --quiet 'schemathesis>=4.32,<5'
+}
+
+PATH="$PATH:$HOME/.cargo/bin:/usr/sbin:$PWD/target/tools/bin"

@@ -61,8 +61,8 @@ async fn a_get_is_one_round_trip() {
     let relay = Relay::to(CLUSTER.port).await;
     let world = World::household("").await;
     let _sequencer = world.serve().await;
-    let mut command = world.command(&["serve"]);
-    command.env("ROWCAST_DATABASE_URL", relay.reroute(&world.url)).env("ROWCAST_DATABASE_DIRECT_URL", &world.url);
+    let mut command = world.serve_through(&relay);
+    command.env("ROWCAST_DATABASE_DIRECT_URL", &world.url);
     let gateway = Gateway::start(command).await;
     gateway.get(MILK, &jwt("maple", "sam")).await;
     relay.lag(std::time::Duration::from_millis(300));

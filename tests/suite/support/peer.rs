@@ -24,7 +24,7 @@ impl Peer {
         let respond = async move |headers: HeaderMap| {
             requests.lock().push(headers);
             let (status, body) = answer.lock().clone();
-            (status, [("location", "/")], body)
+            (status, [("location", "/")], axum::response::Html(body))
         };
         tokio::spawn(axum::serve(listener, axum::Router::new().fallback(respond)).into_future());
         peer

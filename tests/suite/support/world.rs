@@ -8,7 +8,7 @@ use rowcast::db::{Cluster, Connection, Target};
 use tokio::process::Command;
 use tokio_postgres::SimpleQueryMessage;
 
-use super::{Gateway, eventually};
+use super::{Gateway, Relay, eventually};
 
 pub const SECRET: &str = "a secret of thirty-two bytes, or more";
 
@@ -129,6 +129,13 @@ impl World {
         let gateway = Gateway::start(self.command(&["serve"])).await;
         self.settle().await;
         gateway
+    }
+
+    /// The command for a gateway that reaches the database through a relay.
+    pub fn serve_through(&self, relay: &Relay) -> Command {
+        let mut command = self.command(&["serve"]);
+        command.env("ROWCAST_DATABASE_URL", relay.reroute(&self.url));
+        command
     }
 
     pub async fn session(&self) -> Session {
