@@ -115,6 +115,8 @@ create table rowcast.outbox (
     -- Insert, Update, Delete, Move out of a partition, Truncate, Actor named late.
     op "char" not null,
     source text not null,
+    -- The table or partition that was written. One that the sequencer never saw may have lost rows unseen.
+    relation oid,
     old text,
     new text,
     actor text,

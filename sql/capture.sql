@@ -9,10 +9,11 @@ set search_path = pg_catalog, pg_temp set timezone = 'UTC' set datestyle = 'ISO'
 set bytea_output = 'hex' set extra_float_digits = 1 set lc_monetary = 'C'
 as $$
 begin
-    insert into rowcast.outbox (op, source, old, new, actor, origin, seen)
+    insert into rowcast.outbox (op, source, relation, old, new, actor, origin, seen)
     values (
         case when tg_op = 'DELETE' and current_setting('rowcast.updating', true) = tg_argv[0] then 'M' else tg_op end::"char",
         tg_argv[0],
+        tg_relid,
         case when tg_op in ('UPDATE', 'DELETE') then to_json(old)::text end,
         case when tg_op in ('UPDATE', 'INSERT') then to_json(new)::text end,
         nullif(current_setting('rowcast.actor', true), ''),

@@ -48,6 +48,10 @@ impl Observed {
         self.shapes.values().map(|shape| (shape.oid, shape.fingerprint)).collect()
     }
 
+    pub fn relations(&self) -> Set<u32> {
+        self.shapes.values().flat_map(|shape| &shape.parts).map(|part| part.oid).collect()
+    }
+
     /// Looks at the tables again, and stores the result if it differs from `earlier`.
     pub async fn renew(client: &Client, earlier: Option<&Self>) -> Result<Option<(Self, Findings)>, DbError> {
         let row = client.query_typed_one("select revision, catalog from rowcast.definition", &[]).await?;
@@ -226,7 +230,11 @@ async fn may_have_missed(client: &Client, old: &Shape, new: &Shape) -> Result<bo
         .filter(|part| old.parts.iter().all(|found| (found.oid, &found.attached_by) != (part.oid, &part.attached_by)))
     {
         // One made as a partition has had the trigger all along, but for the transaction that made it.
-        if may_hold_rows(client, part, part.attached_by.as_deref().filter(|by| *by == part.created_by)).await? {
+        // Its first file has its own OID, so another may be from a truncate.
+        let may_be_truncated = part.kind == 'r' && part.file != part.oid && !part.has(TRUNCATE_TRIGGER);
+        if may_be_truncated
+            || may_hold_rows(client, part, part.attached_by.as_deref().filter(|by| *by == part.created_by)).await?
+        {
             return Ok(true);
         }
     }

@@ -150,6 +150,9 @@ impl<'a> Sequencer<'a> {
             Some(rows) => Survey::take(rows, &terms).await?,
             None => Survey::default(),
         };
+        if !survey.unreadable.is_empty() && mode == Mode::Trusting {
+            return Ok(None);
+        }
         let catalog = &sources.rules.catalog;
         let mut failed = news.findings.failed;
         failed.extend(
@@ -256,7 +259,7 @@ impl Known {
     fn new(observed: Observed) -> Self {
         let fingerprints = observed.fingerprints();
         Self {
-            sources: Sources::new(observed.rules.clone()),
+            sources: Sources::new(observed.rules.clone(), observed.relations()),
             tables: fingerprints.keys().copied().collect(),
             fingerprint: fingerprints.values().sum(),
             observed,

@@ -24,13 +24,14 @@ const PINNED_BYTES: usize = 160 << 20;
 const MOST_CHANGES: usize = 4_000_000;
 
 /// The columns that [`read_image`] and [`Survey::take`] read, of the outbox row `o`.
-pub const COLUMNS: &str =
-    "o.xid::text::int8, o.id, o.op, o.source, o.old, o.new, o.actor, o.origin, o.captured_at, o.seen::text, o.tenant";
+pub const COLUMNS: &str = "o.xid::text::int8, o.id, o.op, o.source, o.old, o.new, o.actor, o.origin, o.captured_at, o.seen::text, o.tenant, o.relation";
 
 /// The catalog, by position.
 pub struct Sources {
     pub rules: Arc<Rules>,
     by_table: Map<String, ResourceIndex>,
+    /// The tables and their partitions.
+    relations: Set<u32>,
     pub resources: Vec<Source>,
 }
 
@@ -43,7 +44,7 @@ pub struct Source {
 }
 
 impl Sources {
-    pub fn new(rules: Arc<Rules>) -> Self {
+    pub fn new(rules: Arc<Rules>, relations: Set<u32>) -> Self {
         let all = &rules.catalog.resources;
         let source = |resource: &Resource| Source {
             resource: resource.clone(),
@@ -60,6 +61,7 @@ impl Sources {
         let served = all.values().zip(0..).filter(|(resource, _)| resource.health != Health::Withheld);
         Self {
             by_table: served.map(|(resource, index)| (resource.table.clone(), index)).collect(),
+            relations,
             resources: all.values().map(source).collect(),
             rules: rules.clone(),
         }
@@ -199,6 +201,9 @@ impl Survey {
                     self.trail.granted(key, grant.id.clone());
                 }
                 self.facts().access.extend(rows);
+            }
+            (_, _, Some(resource)) if !terms.sources.relations.contains(&outbox.get(11)) => {
+                self.unreadable.insert(resource);
             }
             (b'T', _, Some(resource)) => drop(self.facts().truncated.insert(resource)),
             (_, _, Some(resource)) => {

@@ -122,7 +122,10 @@ impl From<DbError> for ApiError {
     fn from(error: DbError) -> Self {
         // No SQLSTATE, or one for a lost connection, a shortage, a shutdown, a lock or a standby.
         let is_outage = !matches!(error, DbError::Unreadable(_))
-            && matches!(error.state().get(..2), None | Some("08" | "25" | "3F" | "40" | "53" | "55" | "57" | "58"));
+            && matches!(
+                error.state().get(..2),
+                None | Some("08" | "0A" | "25" | "3F" | "40" | "53" | "55" | "57" | "58")
+            );
         let reply = match is_outage {
             true => Self::new(Code::DatabaseUnavailable, "the database cannot be reached, or is not ready; try again"),
             false => {

@@ -21,7 +21,7 @@ pub use world::{CLUSTER, SECRET, Session, World};
 pub const NOTHING: [&str; 0] = [];
 
 /// How long a test waits for something that must happen.
-pub const DEADLINE: Duration = Duration::from_secs(60);
+pub const DEADLINE: Duration = Duration::from_secs(45);
 
 pub fn now() -> i64 {
     jiff::Timestamp::now().as_second()

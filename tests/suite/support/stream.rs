@@ -23,13 +23,19 @@ pub struct Stream {
     consumed: usize,
 }
 
+/// Null for JSON that `Value` cannot hold, such as a lone surrogate.
+fn read_data(data: &str) -> Value {
+    serde_json::from_str(data)
+        .unwrap_or_else(|_| serde_json::from_str(data).map(|serde::de::IgnoredAny| Value::Null).unwrap())
+}
+
 impl Event {
     fn parse(raw: &str) -> Self {
         let field = |name: &str| raw.lines().find_map(|line| Some(line.strip_prefix(name)?.trim_start()));
         Self {
             name: field("event:").unwrap_or_default().into(),
             id: field("id:").map(String::from),
-            data: field("data:").map_or(Value::Null, |data| serde_json::from_str(data).unwrap()),
+            data: field("data:").map_or(Value::Null, |data| read_data(data)),
             raw: raw.into(),
         }
     }

@@ -80,8 +80,12 @@ impl World {
 
     /// The demo's households: sam and alex in maple, kim in birch. `settings` are added to its file.
     pub async fn household(settings: &str) -> Self {
+        Self::household_on(&CLUSTER, settings).await
+    }
+
+    pub async fn household_on(cluster: &Cluster, settings: &str) -> Self {
         let rules = format!("{settings}\n{}", include_str!("../../../examples/household/rowcast.toml"));
-        let world = Self::new(include_str!("../../../examples/household/schema.sql"), &rules).await;
+        let world = Self::on(cluster, include_str!("../../../examples/household/schema.sql"), &rules).await;
         world.sql(include_str!("../../../examples/household/seed.sql")).await;
         world
     }
