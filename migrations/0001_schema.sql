@@ -125,10 +125,17 @@ create table rowcast.outbox (
     seen pg_snapshot,
     -- For access changes: whose they are.
     tenant text,
-    subject text,
     primary key (xid, id)
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000, vacuum_truncate = false);
-create index on rowcast.outbox (tenant, xid) where tenant is not null;
+
+-- The outbox's access changes again, for requests to look up. A second index there would tax every write.
+create table rowcast.access_marks (
+    tenant text not null,
+    xid xid8 not null default pg_current_xact_id(),
+    -- Null for a grant on one record, which is no part of a caller's cached rights.
+    subject text
+) with (vacuum_truncate = false);
+create index on rowcast.access_marks (tenant, xid);
 
 -- Every transaction visible in the newest row's position has been sequenced. Rows are appended,
 -- not updated, so that a long-open transaction does not slow the reading of the newest.

@@ -9,17 +9,22 @@ set search_path = pg_catalog, pg_temp set timezone = 'UTC' set datestyle = 'ISO'
 set bytea_output = 'hex' set extra_float_digits = 1 set lc_monetary = 'C'
 as $$
 begin
-    insert into rowcast.outbox (op, source, relation, old, new, actor, origin, seen)
-    values (
-        case when tg_op = 'DELETE' and current_setting('rowcast.updating', true) = tg_argv[0] then 'M' else tg_op end::"char",
-        tg_argv[0],
-        tg_relid,
-        case when tg_op in ('UPDATE', 'DELETE') then to_json(old)::text end,
-        case when tg_op in ('UPDATE', 'INSERT') then to_json(new)::text end,
-        nullif(current_setting('rowcast.actor', true), ''),
-        nullif(current_setting('rowcast.origin', true), ''),
-        case when tg_op = 'UPDATE' then pg_current_snapshot() end
-    );
+    -- PostgreSQL prepares every expression again in every transaction, so each case has only its own.
+    if tg_op = 'INSERT' then
+        insert into rowcast.outbox (op, source, relation, actor, origin, new)
+        values ('I', tg_argv[0], tg_relid, current_setting('rowcast.actor', true), current_setting('rowcast.origin', true),
+            to_json(new));
+    elsif tg_op = 'UPDATE' then
+        insert into rowcast.outbox (op, source, relation, actor, origin, old, new, seen)
+        values ('U', tg_argv[0], tg_relid, current_setting('rowcast.actor', true), current_setting('rowcast.origin', true),
+            to_json(old), to_json(new), pg_current_snapshot());
+    else
+        insert into rowcast.outbox (op, source, relation, actor, origin, old)
+        values (
+            case when tg_op = 'DELETE' and current_setting('rowcast.updating', true) = tg_argv[0] then 'M' else tg_op end::"char",
+            tg_argv[0], tg_relid, current_setting('rowcast.actor', true), current_setting('rowcast.origin', true),
+            to_json(old));
+    end if;
     if rowcast.must_notify() then
         notify rowcast_outbox;
     end if;
@@ -42,12 +47,10 @@ begin
     if current_setting('rowcast.sequencer', true) = 'on' or to_jsonb(new) = to_jsonb(old) then
         return null;
     end if;
-    insert into rowcast.outbox (op, source, old, new, seen, tenant, subject)
-    values (
-        tg_op::"char", tg_table_name, to_jsonb(old) - 'digest', to_jsonb(new) - 'digest', pg_current_snapshot(),
-        image ->> 'tenant',
-        case when image ->> 'record' is null then tg_argv[0] || (image ->> tg_argv[1]) end
-    );
+    insert into rowcast.outbox (op, source, old, new, seen, tenant)
+    values (tg_op::"char", tg_table_name, to_jsonb(old) - 'digest', to_jsonb(new) - 'digest', pg_current_snapshot(), image ->> 'tenant');
+    insert into rowcast.access_marks (tenant, subject)
+    values (image ->> 'tenant', case when image ->> 'record' is null then tg_argv[0] || (image ->> tg_argv[1]) end);
     if rowcast.must_notify() then
         notify rowcast_outbox;
     end if;

@@ -72,7 +72,8 @@ begin
 
     select coalesce(array_agg(distinct xid::text), '{}'), coalesce(bool_or(subject = any (subjects)), false)
     into pending, is_ahead
-    from rowcast.outbox_since(since) where tenant = of_tenant;
+    from rowcast.access_marks
+    where tenant = of_tenant and (xid >= pg_snapshot_xmax(since) or xid = any (array(select pg_snapshot_xip(since))));
 
     can_resume := false;
     if after_sequence <= head then
@@ -93,6 +94,14 @@ begin
     return (
         select json_agg(g) from (select * from rowcast.live_grants where resource = of_resource and record = of_record offset 0) g
         where tenant = of_tenant and (subject in ('everyone', 'users/' || of_user, 'tokens/' || of_token) or subject like 'groups/%'));
+end $$;
+
+-- The ids of the records of one resource on which any of these subjects has an allow.
+create or replace function rowcast.allowed_records(of_resource text, of_tenant text, subjects text[])
+returns setof text language plpgsql stable set enable_seqscan = off set plan_cache_mode = force_generic_plan as $$
+begin
+    return query select record from rowcast.live_grants
+    where tenant = of_tenant and subject = any (subjects) and resource = of_resource and record is not null and effect = 'allow';
 end $$;
 
 -- What a request must know about its resources' tables: first their columns' fingerprint, then the

@@ -30,6 +30,7 @@ begin
         select ctid from rowcast.outbox
         where xid < pg_snapshot_xmax(newest.position) and pg_visible_in_snapshot(xid, newest.position) limit most));
     get diagnostics outbox_rows = row_count;
+    delete from rowcast.access_marks where pg_visible_in_snapshot(xid, newest.position);
     -- About once a minute is often enough.
     if random() < 1.0 / 60 then
         delete from rowcast.token_uses u where not exists (select from rowcast.tokens t where t.id = u.token_id);

@@ -2,18 +2,25 @@
 //!
 //! Write number `n` belongs to channel `n % channels`, and carries the stamp `~` and `n` in ten digits.
 
+use std::cell::RefCell;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::StreamExt;
 use hdrhistogram::Histogram;
 use parking_lot::Mutex;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
 const STAMP_BYTES: usize = 11;
+
+thread_local! {
+    static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; 256 << 10]);
+}
 
 pub fn stamp(number: u64) -> String {
     format!("~{number:010}")
@@ -44,13 +51,17 @@ impl Source {
         match self {
             Self::Response(response) => response.chunk().await.ok()?,
             Self::Socket(socket) => {
-                socket.readable().await.ok()?;
-                let mut buffer = Vec::with_capacity(64 << 10);
-                match socket.try_read_buf(&mut buffer) {
-                    Ok(1..) => Some(buffer.into()),
-                    Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => Some(Bytes::new()),
-                    _ => None,
-                }
+                let read = |context: &mut Context<'_>| {
+                    SCRATCH.with_borrow_mut(|scratch| {
+                        let mut buffer = ReadBuf::new(scratch);
+                        let outcome = ready!(Pin::new(&mut *socket).poll_read(context, &mut buffer));
+                        Poll::Ready(
+                            (outcome.is_ok() && !buffer.filled().is_empty())
+                                .then(|| Bytes::copy_from_slice(buffer.filled())),
+                        )
+                    })
+                };
+                std::future::poll_fn(read).await
             }
         }
     }

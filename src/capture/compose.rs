@@ -2,6 +2,7 @@
 
 use tokio_postgres::Client;
 
+use super::bulk;
 use super::fold::{Net, ResourceIndex, Version};
 use super::history::{History, Loaded};
 use super::ledger::Ledger;
@@ -38,8 +39,11 @@ pub struct Composed {
 
 impl Composer<'_> {
     pub async fn compose(&mut self, survey: Survey) -> Result<Composed, DbError> {
-        let Survey { order, nets, facts, bulk, .. } = survey;
-        let history = History::new(self.terms.sources, &nets);
+        let Survey { order, mut nets, facts, mut bulk, parents, .. } = survey;
+        let mut history = History::new(self.terms.sources, &nets);
+        if nets.len() > self.terms.bulk_rows {
+            bulk::prune(self.client, self.terms, &mut history, parents, &mut nets, &mut bulk).await?;
+        }
         let mut walk = Walk {
             sources: self.terms.sources,
             order: &order,
@@ -138,24 +142,19 @@ impl Composer<'_> {
         is_whole_batch: bool,
     ) -> Result<Vec<Placed>, DbError> {
         let sources = walk.sources;
-        let (mut keys, mut rows) = (Set::default(), Vec::new());
+        let (mut keys, mut parents) = (Set::default(), Vec::new());
         for net in &loaded {
             keys.extend(self.terms.shared.contains(&net.resource).then(|| net.key()));
-            rows.extend(
-                net.old
-                    .iter()
-                    .chain(&net.new)
-                    .filter(|_| sources[net.resource].parent.is_some())
-                    .map(|image| (net.resource, image.row.clone())),
-            );
+            parents
+                .extend(net.old.iter().chain(&net.new).filter_map(|image| sources.parent_id(net.resource, &image.row)));
             for (_, key, row) in
                 net.old.iter().flat_map(|old| walk.history.deleted_referents(net.resource, &old.row, net.place))
             {
-                rows.push((key.0, row.clone()));
+                parents.extend(sources.parent_id(key.0, row));
                 keys.insert(key);
             }
         }
-        keys.extend(walk.history.load(self.client, rows).await?);
+        keys.extend(walk.history.load(self.client, parents).await?);
         keys.retain(|(resource, _)| self.terms.shared.contains(resource));
 
         let (mut actors, mut words) = (Set::default(), Set::default());

@@ -29,6 +29,8 @@ pub enum Version {
     Spilled {
         outbox_id: i64,
         bytes: u32,
+        /// An index into the survey's parents.
+        parent: Option<u32>,
     },
 }
 

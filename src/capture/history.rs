@@ -52,29 +52,28 @@ impl<'a> History<'a> {
         Self { sources, steps, unchanged: Map::default() }
     }
 
-    /// Reads the ancestors of these rows, a level at a time, and returns their keys.
-    pub async fn load(
-        &mut self,
-        client: &Client,
-        mut level: Vec<(ResourceIndex, Arc<Row>)>,
-    ) -> Result<Set<Key>, DbError> {
+    /// Reads these parents and their ancestors, a level at a time, and returns their keys.
+    /// Each is named by its child's resource and its own id.
+    pub async fn load(&mut self, client: &Client, mut level: Vec<(ResourceIndex, Text)>) -> Result<Set<Key>, DbError> {
         self.unchanged.clear();
         let mut visited = Set::default();
         while !level.is_empty() {
             let mut wanted: Map<ResourceIndex, Vec<Text>> = Map::default();
             let mut next = Vec::new();
-            for (child, row) in level {
-                let Some(key) = self.parent_of(child, &row).filter(|key| visited.insert(key.clone())) else { continue };
+            for (child, id) in level {
+                let key = self.sources[child].parent.map(|parent| (parent, id));
+                let Some(key) = key.filter(|key| visited.insert(key.clone())) else { continue };
                 match self.steps.get(&key) {
-                    Some(steps) => next.extend(
-                        steps.iter().flat_map(|step| step.old.iter().chain(&step.new)).map(|row| (key.0, row.clone())),
-                    ),
+                    Some(steps) => {
+                        let rows = steps.iter().flat_map(|step| step.old.iter().chain(&step.new));
+                        next.extend(rows.filter_map(|row| self.sources.parent_id(key.0, row)));
+                    }
                     None => wanted.entry(child).or_default().push(key.1),
                 }
             }
             let reads = wanted.iter().map(|(child, ids)| lookup::parents(client, self.sources, *child, ids));
             for (key, row) in futures_util::future::try_join_all(reads).await?.into_iter().flatten() {
-                next.push((key.0, row.clone()));
+                next.extend(self.sources.parent_id(key.0, &row));
                 self.unchanged.insert(key, row);
             }
             level = next;
@@ -83,8 +82,14 @@ impl<'a> History<'a> {
     }
 
     pub fn parent_of(&self, child: ResourceIndex, row: &Row) -> Option<Key> {
-        let source = &self.sources[child];
-        Some((source.parent?, row.text(source.resource.placement()?)?.into()))
+        Some((self.sources[child].parent?, self.sources.parent_id(child, row)?.1))
+    }
+
+    /// The tenant of the children of a parent that has been loaded.
+    pub fn tenant_under(&self, child: ResourceIndex, parent: &Text, moment: Moment) -> Option<Text> {
+        let key = (self.sources[child].parent?, parent.clone());
+        let row = self.row_at(&key, moment, None)?;
+        Some(self.lineage(key, row, moment, None)?.tenant)
     }
 
     fn row_at(&self, key: &Key, moment: Moment, racing: Option<&Order>) -> Option<&Arc<Row>> {

@@ -21,7 +21,7 @@ pub(super) fn decode(page: &[u8]) -> Result<Vec<Arc<Entry>>, DbError> {
     Ok(shared::decode(page)?)
 }
 
-/// About a megabyte of consecutive entries, which begins at or before `after + 1`.
+/// About as much as a stream takes at once: consecutive entries, which begins at or before `after + 1`.
 /// `None` if the log no longer holds that entry.
 pub async fn read(
     database: &Database,
@@ -32,7 +32,7 @@ pub async fn read(
     let sql = "select page from (
                    select page, last_sequence, sum(octet_length(page)) over (order by last_sequence) - octet_length(page) as bytes_before
                    from rowcast.log where tenant = $1 and last_sequence > $2 order by last_sequence limit 512) pages
-               where bytes_before < 1000000 and exists (select from rowcast.epoch where id = $3) order by last_sequence";
+               where bytes_before < 256000 and exists (select from rowcast.epoch where id = $3) order by last_sequence";
     let rows =
         database.query(sql, &[(&tenant, Type::TEXT), (&after, Type::INT8), (&epoch.to_string(), Type::TEXT)]).await?;
     let entries = rows.iter().map(|row| decode(row.get(0))).collect::<Result<Vec<_>, _>>()?.concat();

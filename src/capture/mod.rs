@@ -4,6 +4,7 @@
 //! catalog to the tables, `survey` folds the outbox into net changes, `compose` gives each the
 //! ancestors (`history`) and grants (`ledger`) of its moment, and `log` numbers and stores them.
 
+mod bulk;
 mod compose;
 mod fold;
 mod follower;

@@ -231,7 +231,7 @@ impl<'a> Sequencer<'a> {
         if news.is_restored {
             tracing::warn!("the database was restored from a dump or replaced");
             Observed::rebind(client).await?;
-            let adopt = "delete from rowcast.outbox;
+            let adopt = "delete from rowcast.outbox; delete from rowcast.access_marks;
                          update rowcast.batches set cluster = system_identifier, outbox = 'rowcast.outbox'::regclass from pg_control_system()";
             client.batch_execute(adopt).await?;
         }
@@ -270,7 +270,7 @@ impl Known {
 /// Every tenant that can have a stream: those with users, or that had some until this batch.
 async fn every_tenant(client: &Client) -> Result<Vec<Text>, DbError> {
     let sql = "select tenant from rowcast.users
-               union select o.tenant from rowcast.latest_batch b, rowcast.outbox_since(b.position) o where o.tenant is not null";
+               union select tenant from rowcast.access_marks";
     Ok(client.query_typed(sql, &[]).await?.iter().map(|row| row.get::<_, &str>(0).into()).collect())
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures_util::TryStreamExt;
 use tokio_postgres::RowStream;
 
+use super::bulk::Parents;
 use super::fold::{Fold, Image, Net, ResourceIndex, Version};
 use super::keys::{KeyTrail, Rekeying};
 use super::notices::AccessRow;
@@ -67,6 +68,11 @@ impl Sources {
         }
     }
 
+    /// The child's resource again, with the id of the row's parent.
+    pub fn parent_id(&self, child: ResourceIndex, row: &Row) -> Option<(ResourceIndex, Text)> {
+        Some((child, row.text(&self[child].resource.parent()?.field)?.into()))
+    }
+
     pub fn index_of(&self, name: &str) -> Option<ResourceIndex> {
         self.resources
             .binary_search_by(|source| source.resource.name.as_str().cmp(name))
@@ -104,6 +110,8 @@ pub struct Survey {
     /// The batch is past the limits above, and nothing else here is complete.
     pub has_overflowed: bool,
     pub oldest_capture: Option<i64>,
+    /// Of the children that were spilled.
+    pub parents: Parents,
     fold: Fold,
     trail: KeyTrail,
     held_bytes: usize,
@@ -134,7 +142,8 @@ pub fn read_image(resource: &Resource, outbox: &tokio_postgres::Row, is_new: boo
 }
 
 fn text(outbox: &tokio_postgres::Row, column: usize) -> Option<Text> {
-    outbox.get::<_, Option<&str>>(column).map(Text::from)
+    // A setting that was once set locally reads as empty for the rest of its connection.
+    outbox.get::<_, Option<&str>>(column).filter(|text| !text.is_empty()).map(Text::from)
 }
 
 impl Survey {
@@ -253,7 +262,9 @@ impl Survey {
             let keep = |image: Image| {
                 let bytes = image.row.content().len();
                 if self.held_bytes > HELD_BYTES && !source.is_parent && !(source.is_referred && op == b'D') {
-                    return Version::Spilled { outbox_id: outbox.get(1), bytes: bytes as u32 };
+                    let parent =
+                        terms.sources.parent_id(index, &image.row).map(|id| self.parents.insert_full(id).0 as u32);
+                    return Version::Spilled { outbox_id: outbox.get(1), bytes: bytes as u32, parent };
                 }
                 self.held_bytes += bytes + 256;
                 Version::Held(Box::new(image))

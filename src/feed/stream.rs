@@ -24,7 +24,7 @@ use crate::model::Text;
 use crate::model::catalog::Health;
 use crate::model::config::Limits;
 use crate::model::cursor::{Cursor, Feed};
-use crate::model::entry::Reset;
+use crate::model::entry::{Entry, Reset};
 
 /// A client that is behind the ring and takes nothing for this long is told to reconnect.
 const STALL: Duration = Duration::from_secs(1);
@@ -242,6 +242,7 @@ impl Stream {
     }
 
     async fn catch_up(&self) {
+        let mut from_log: Arc<[Arc<Entry>]> = Arc::default();
         loop {
             let has_room = timeout(STALL, self.outlet.drain()).await.is_ok();
             let (position, epoch, from_ring) = {
@@ -261,8 +262,9 @@ impl Stream {
                 (Some(_), false) => continue,
                 (Some(entries), true) => Some(entries.into()),
                 (None, false) => None,
+                (None, true) if from_log.last().is_some_and(|last| last.sequence > position) => Some(from_log.clone()),
                 (None, true) => match self.hub.read_log(epoch, &self.name, position).await {
-                    Ok(entries) => entries,
+                    Ok(entries) => entries.inspect(|entries| from_log = entries.clone()),
                     Err(error) => {
                         tracing::debug!(%error, "cannot read the log; will try again");
                         sleep(Duration::from_millis(250)).await;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::Router;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
@@ -110,12 +111,21 @@ impl Server {
                 std::future::pending().await
             }
         };
+        // As a set of one, this is polled only when it is woken, and not for every frame.
+        let mut is_graceful = FuturesUnordered::from_iter([async {
+            tokio::select! {
+                () = hang_up.notified() => false,
+                () = silence => false,
+                () = self.stop.cancelled() => true,
+            }
+        }]);
         tokio::select! {
             biased;
             _ = connection.as_mut() => return,
-            () = hang_up.notified() => return,
-            () = silence => return,
-            () = self.stop.cancelled() => connection.as_mut().graceful_shutdown(),
+            is_graceful = is_graceful.next() => match is_graceful {
+                Some(true) => connection.as_mut().graceful_shutdown(),
+                _ => return,
+            },
         }
         let _ = connection.await;
     }

@@ -233,10 +233,10 @@ impl<'a> Scan<'a> {
                 "replace(replace(split_part(record, ',', 1), '%2C', ','), '%25', '%')"
             };
             let ids = format!(
-                "array(select {leading} from rowcast.live_grants where tenant = {} and subject in ({}) and resource = {} and record is not null and effect = 'allow')",
+                "array(select {leading} from rowcast.allowed_records({}, {}, array[{}]) as record)",
+                literal(&resource.name),
                 literal(&self.caller.identity.tenant),
                 subjects.join(", "),
-                literal(&resource.name)
             );
             ways.push(key.is_any_of(&alias(depth), &ids, key));
         }

@@ -96,6 +96,19 @@ async fn a_truncate_resets_and_takes_the_grants_along() {
 }
 
 #[tokio::test]
+async fn a_bulk_change_among_children_resets_their_tenant_alone() {
+    let schema = "create table things (id int primary key, tenant text); insert into things values (1, 't'), (2, 't'), (3, 'big');
+        create table parts (id int primary key, thing int, body text)";
+    let keys = "table = 'things'\ntenant = 'tenant'\n[capture]\nbulk_rows = 100
+        [resources.part]\ntable = 'parts'\nplural = 'parts'\nparent = { resource = 'thing', column = 'thing' }";
+    let mut table = Table::new(schema, keys).await;
+    // The rows are too large to be held all at once.
+    let mixed = "insert into parts select n, case when n % 10 = 0 then n / 10 % 2 + 1 else 3 end, repeat('x', 20000) from generate_series(1, 1000) n";
+    assert_eq!(table.heard(mixed).await.len(), 100);
+    table.assert_resets("update parts set thing = id % 2 + 1 where thing = 3", "bulk_change").await;
+}
+
+#[tokio::test]
 async fn a_bulk_change_resets_its_own_tenant_alone() {
     let keys = "table = 'things'\ntenant = 'name'\n[capture]\nbulk_rows = 100";
     let mut table = Table::new(SCHEMA, keys).await;

@@ -35,7 +35,7 @@ impl Event {
         Self {
             name: field("event:").unwrap_or_default().into(),
             id: field("id:").map(String::from),
-            data: field("data:").map_or(Value::Null, |data| read_data(data)),
+            data: field("data:").map_or(Value::Null, read_data),
             raw: raw.into(),
         }
     }
