@@ -2,7 +2,7 @@
 
 use rowcast::db::Cluster;
 
-use crate::load::WRITERS;
+use crate::load::{Outcome, WRITERS};
 use crate::site::{BODY, NOTES, SCHEMA, Site, load};
 use crate::{peers, plot, report};
 
@@ -17,8 +17,12 @@ async fn race(cluster: &Cluster, name: &str, title: &str, streams: u64, channels
     let figures = |rate: f64| format!("{rate:.0} writes/s, {:.0} deliveries/s", rate * recipients as f64);
     report(&format!("{title}, at p99 < 100 ms"), figures(ours));
     let mut curves = vec![("Rowcast".to_owned(), steps)];
-    let mut compare = |peer: &str, (steps, theirs): (_, f64)| {
-        report(&format!("The same on {peer}"), format!("{}; Rowcast is {:.2}x", figures(theirs), ours / theirs));
+    let mut compare = |peer: &str, (steps, theirs): (Vec<Outcome>, f64)| {
+        let result = match theirs {
+            0.0 => format!("no rate holds: p99 is {:.0} ms at {:.1} writes/s", steps[0].p99_ms, steps[0].rate),
+            _ => format!("{}; Rowcast is {:.2}x", figures(theirs), ours / theirs),
+        };
+        report(&format!("The same on {peer}"), result);
         curves.push((peer.into(), steps));
     };
     if std::env::var_os("NO_PEERS").is_none() {
