@@ -37,6 +37,15 @@ need_postgres() {
     install_package PostgreSQL postgresql postgresql@18
 }
 
+need_node() {
+  need npm "nodejs npm" node
+  if ! node -e 'process.exit(+(parseInt(process.versions.node) < 20))'; then
+    echo "The client needs Node 20 or later, and this machine has $(node --version)." >&2
+    exit 1
+  fi
+  [ client/node_modules/.package-lock.json -nt client/package-lock.json ] || npm ci --prefix client --no-audit --no-fund
+}
+
 need_schemathesis() {
   has schemathesis && return
   python3 -c 'import ensurepip' 2>/dev/null || install_package Python "python3 python3-venv" python

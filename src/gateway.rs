@@ -11,6 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::capture::Capture;
 use crate::db::Database;
 use crate::feed::Hub;
+use crate::http::console::Member;
 use crate::http::tls::Certificate;
 use crate::http::{App, admin, server};
 use crate::install;
@@ -23,13 +24,18 @@ pub struct Addresses {
 }
 
 /// Serves until `stop` is cancelled. `on_ready` is called once requests are being answered.
-pub async fn run(config: Config, stop: CancellationToken, on_ready: impl FnOnce(&Addresses)) -> Result<()> {
+pub async fn run(
+    config: Config,
+    demo: Vec<Member>,
+    stop: CancellationToken,
+    on_ready: impl FnOnce(&Addresses),
+) -> Result<()> {
     let database = Database::new(&config.database)?;
     let hub = Arc::new(Hub::new(database.clone()));
     let certificate = Certificate::load(&config.server)?;
     let tls = certificate.as_ref().map(Certificate::acceptor).transpose()?;
     let app = App::new(config, database.clone(), hub.clone())?;
-    let (config, router) = (app.config(), app.router()?);
+    let (config, router) = (app.config(), app.router(demo)?);
     install::required_definition(&database.direct.connect().await?.client).await?.check_serves(&config.spec())?;
     database.direct.check_listen().await?;
     raise_file_limit();

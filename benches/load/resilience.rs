@@ -57,8 +57,7 @@ pub async fn restart(cluster: &Cluster) {
 }
 
 pub async fn bulk(cluster: &Cluster) {
-    let children =
-        "create table lines (id bigint primary key, note_id bigint, body text);
+    let children = "create table lines (id bigint primary key, note_id bigint, body text);
         create index on lines (note_id, id); insert into notes values (-1, 'big')";
     let lines =
         "[resources.line]\ntable = 'lines'\nplural = 'lines'\nparent = { resource = 'note', column = 'note_id' }";

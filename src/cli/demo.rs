@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::{output, serve};
 use crate::db::{Cluster, Target};
+use crate::http::console::Member;
 use crate::model::config::Config;
 use crate::{gateway, install};
 
@@ -50,16 +51,14 @@ impl Demo {
 
         let key = EncodingKey::from_secret(secret.as_bytes())?;
         let now = jiff::Timestamp::now().as_second();
-        let sign = |tenant: &str, user: &str| {
-            jsonwebtoken::encode(
-                &Header::default(),
-                &json!({"tenant": tenant, "sub": user, "iat": now, "exp": now + 86_400}),
-                &key,
-            )
-        };
-        let (alex, kim) = (sign("maple", "alex")?, sign("birch", "kim")?);
+        let mut members = Vec::new();
+        for (tenant, id, name) in [("maple", "sam", "Sam"), ("maple", "alex", "Alex"), ("birch", "kim", "Kim")] {
+            let claims = json!({"tenant": tenant, "sub": id, "iat": now, "exp": now + 86_400});
+            members.push(Member { tenant, id, name, token: jsonwebtoken::encode(&Header::default(), &claims, &key)? });
+        }
+        let (alex, kim) = (members[1].token.clone(), members[2].token.clone());
         let psql = cluster.program("psql");
-        gateway::run(config, stop, |addresses| {
+        gateway::run(config, members, stop, |addresses| {
             output::line(format!(
                 "\nRowcast is serving two sample households at {base}\n\n\
                  Listen as Alex, of the household \"maple\":\n\n  \

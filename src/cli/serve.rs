@@ -15,7 +15,7 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(self) -> Result<()> {
-        gateway::run(self.file.load()?, stop_signal()?, |_| {}).await
+        gateway::run(self.file.load()?, Vec::new(), stop_signal()?, |_| {}).await
     }
 }
 

@@ -1,6 +1,7 @@
 //! The public listener and the admin listener.
 
 pub mod admin;
+pub mod console;
 mod error;
 mod events;
 mod limits;
@@ -50,7 +51,7 @@ impl App {
         &self.config
     }
 
-    pub fn router(self: &Arc<Self>) -> anyhow::Result<Router> {
+    pub fn router(self: &Arc<Self>, demo: Vec<console::Member>) -> anyhow::Result<Router> {
         let records = get(records::read).post(records::write).patch(records::write).delete(records::write);
         let router = Router::new()
             .route("/api/events", get(events::record_feed))
@@ -59,6 +60,7 @@ impl App {
             .route("/v1/{*path}", get(records::read))
             .route("/openapi.json", get(openapi::document))
             .merge(management::routes())
+            .merge(console::routes(demo))
             .fallback(async || ApiError::new(Code::NotFound, "there is no such route; /openapi.json lists them"))
             .method_not_allowed_fallback(async || {
                 ApiError::new(Code::MethodNotAllowed, "this route does not take that method")
