@@ -22,7 +22,9 @@ create table rowcast.observed (
     version bigint not null,
     revision bigint not null,
     catalog text not null,
-    shapes text not null
+    shapes text not null,
+    -- Why a query of the directory is failing.
+    directory_fault text
 );
 
 create table rowcast.users (
@@ -31,9 +33,14 @@ create table rowcast.users (
     display_name text,
     email text,
     superuser boolean not null default false,
+    -- The further columns of the directory's query.
+    attributes jsonb,
+    -- Here, in `members` and in `grants`: the row comes from the directory, and only the sequencer changes it.
+    is_listed boolean not null default false,
     primary key (tenant, id)
 );
 create index on rowcast.users (id);
+create index on rowcast.users (tenant) where is_listed;
 
 -- Outlives the user, so that adding them again does not revive their JWTs.
 create table rowcast.session_ends (
@@ -47,9 +54,11 @@ create table rowcast.members (
     tenant text not null,
     user_id text not null,
     group_id text not null,
+    is_listed boolean not null default false,
     primary key (tenant, user_id, group_id)
 );
 create index on rowcast.members (tenant, group_id, user_id);
+create index on rowcast.members (tenant) where is_listed;
 
 create table rowcast.tokens (
     id text primary key default gen_random_uuid(),
@@ -85,12 +94,14 @@ create table rowcast.grants (
     capability text not null check (capability in ('read', 'write')),
     filter text,
     -- Tells a grant that raced with its record's delete from one made ahead of the record.
-    record_existed boolean not null default false
+    record_existed boolean not null default false,
+    is_listed boolean not null default false
 );
 create index on rowcast.grants (tenant, subject, resource, record);
 create index on rowcast.grants (tenant, subject) where record is null;
 create index on rowcast.grants (resource, record) where record is not null;
 create index on rowcast.grants (tenant) where filter is not null;
+create index on rowcast.grants (tenant) where is_listed;
 
 -- Grants that the sequencer retired (no record) or moved while an application held them locked.
 create table rowcast.displaced_grants (
@@ -112,7 +123,7 @@ create table rowcast.outbox (
     xid xid8 not null default pg_current_xact_id(),
     id bigserial,
     captured_at timestamptz not null default clock_timestamp(),
-    -- Insert, Update, Delete, Move out of a partition, Truncate, Actor named late.
+    -- Insert, Update, Delete, Move out of a partition, Truncate, Actor named late, Watched table changed.
     op "char" not null,
     source text not null,
     -- The table or partition that was written. One that the sequencer never saw may have lost rows unseen.
@@ -130,6 +141,7 @@ create table rowcast.outbox (
 
 -- The outbox's access changes again, for requests to look up. A second index there would tax every write.
 create table rowcast.access_marks (
+    -- Empty for a change to the directory's watched tables.
     tenant text not null,
     xid xid8 not null default pg_current_xact_id(),
     -- Null for a grant on one record, which is no part of a caller's cached rights.

@@ -1,18 +1,24 @@
 -- The functions that applications call. Each changes a table whose trigger writes the outbox, so a
 -- permission commits, and is sequenced, with the data that it is about.
 
+create or replace function rowcast.is_id(id text) returns boolean
+language sql immutable return octet_length(id) between 1 and 512;
+
 create or replace function rowcast.check_id(label text, id text) returns void language plpgsql as $$
 begin
-    if id is null or octet_length(id) not between 1 and 512 then
+    if rowcast.is_id(id) is not true then
         raise invalid_parameter_value using message = format('%s must be 1 to 512 bytes of text', label);
     end if;
 end $$;
 
 create or replace function rowcast.check_user(tenant text, id text) returns void language plpgsql as $$
 begin
-    if not exists (select from rowcast.users u where u.tenant = check_user.tenant and u.id = check_user.id) then
+    -- While a change to the directory awaits the sequencer, the user may be in it.
+    if not exists (select from rowcast.users u where u.tenant = check_user.tenant and u.id = check_user.id)
+        and rowcast.unlisted() = '{}'
+    then
         raise no_data_found using
-            message = format('tenant %L has no user %L', tenant, id), hint = 'Call rowcast.put_user first.';
+            message = format('tenant %L has no user %L', tenant, id), hint = 'Call rowcast.put_user first, or list them in [directory].';
     end if;
 end $$;
 

@@ -46,6 +46,10 @@ declare
 begin
     if current_setting('rowcast.sequencer', true) = 'on' or to_jsonb(new) = to_jsonb(old) then
         return null;
+    elsif to_jsonb(old) -> 'is_listed' = 'true' then
+        raise invalid_parameter_value using
+            message = format('that row of %s comes from [directory]', tg_table_name),
+            hint = 'Change the application''s own tables.';
     end if;
     insert into rowcast.outbox (op, source, old, new, seen, tenant)
     values (tg_op::"char", tg_table_name, to_jsonb(old) - 'digest', to_jsonb(new) - 'digest', pg_current_snapshot(), image ->> 'tenant');

@@ -10,6 +10,21 @@ create or replace function rowcast.outbox_since(since pg_snapshot) returns setof
     select * from rowcast.outbox where xid = any (array(select pg_snapshot_xip(since)))
 $$;
 
+create or replace function rowcast.marks_since(since pg_snapshot) returns setof rowcast.access_marks
+language sql stable as $$
+    select * from rowcast.access_marks
+    where xid >= pg_snapshot_xmax(since) or xid = any (array(select pg_snapshot_xip(since)))
+$$;
+
+-- The directory's changes that are not sequenced yet.
+create or replace function rowcast.unlisted() returns text[]
+language plpgsql stable set enable_seqscan = off as $$
+declare
+    since pg_snapshot := (select position from rowcast.latest_batch);
+begin
+    return array(select xid::text from rowcast.marks_since(since) where tenant = '');
+end $$;
+
 create or replace function rowcast.head(of_tenant text) returns table (sequence bigint) language sql stable as $$
     select coalesce(
         (select max(last_sequence) from rowcast.log where tenant = of_tenant),
@@ -53,6 +68,8 @@ create or replace function rowcast.resolve(
     out pending text[],
     -- Whether any of them changed these very rights, which are then newer than the head.
     out is_ahead boolean,
+    -- Transactions that changed the directory's tables, for any tenant, and are not sequenced yet.
+    out unlisted text[],
     out can_resume boolean,
     -- Null if the known version still holds.
     out rights text
@@ -70,10 +87,11 @@ begin
     into since, epoch, catalog_version, head, version
     from rowcast.latest_batch b;
 
-    select coalesce(array_agg(distinct xid::text), '{}'), coalesce(bool_or(subject = any (subjects)), false)
-    into pending, is_ahead
-    from rowcast.access_marks
-    where tenant = of_tenant and (xid >= pg_snapshot_xmax(since) or xid = any (array(select pg_snapshot_xip(since))));
+    select coalesce(array_agg(distinct xid::text) filter (where tenant <> ''), '{}'),
+        coalesce(array_agg(xid::text) filter (where tenant = ''), '{}'),
+        coalesce(bool_or(subject = any (subjects)), false)
+    into pending, unlisted, is_ahead
+    from rowcast.marks_since(since) where tenant in (of_tenant, '');
 
     can_resume := false;
     if after_sequence <= head then

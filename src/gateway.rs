@@ -1,5 +1,6 @@
 //! A running gateway: the parts put together.
 
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,8 +15,9 @@ use crate::feed::Hub;
 use crate::http::console::Member;
 use crate::http::tls::Certificate;
 use crate::http::{App, admin, server};
-use crate::install;
+use crate::install::{self, Wish};
 use crate::metrics::METRICS;
+use crate::model::catalog::Health;
 use crate::model::config::Config;
 
 pub struct Addresses {
@@ -75,6 +77,7 @@ pub async fn run(
             Err(panic) = &mut capture => Err(panic).context("capture stopped"),
             never = hub.sweep() => match never {},
             never = reload => match never {},
+            never = repair(&database, &hub), if config.capture.repair => match never {},
         };
         // Capture goes first, so that another gateway can take over while this one says goodbye.
         drop(capture);
@@ -85,10 +88,30 @@ pub async fn run(
     let (outcome, (), ()) = tokio::join!(
         upkeep,
         serve_public,
-        server::serve(private, admin::router(database), None, &config.limits, stop.clone())
+        server::serve(private, admin::router(database.clone()), None, &config.limits, stop.clone())
     );
     tracing::info!("stopped");
     outcome
+}
+
+/// The sequencer's gateway mends the triggers, once a fault has lasted long enough for a restore to move on.
+async fn repair(database: &Database, hub: &Hub) -> Infallible {
+    let mut was_broken = false;
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let is_broken = hub.era().is_some_and(|era| {
+            let catalog = &era.rules.catalog;
+            catalog.directory.is_blind || catalog.resources.values().any(|resource| resource.health != Health::Watched)
+        });
+        if std::mem::replace(&mut was_broken, is_broken) && is_broken && METRICS.is_sequencer.get() == 1 {
+            was_broken = false;
+            let mend = async { install::migrate(&database.direct.connect().await?.client, Wish::Repair).await };
+            match mend.await {
+                Ok(plan) => tracing::info!(changes = plan.changes.join("; "), "repaired"),
+                Err(error) => tracing::warn!(error = format!("{error:#}"), "cannot repair yet"),
+            }
+        }
+    }
 }
 
 /// Each stream is a socket, and the usual soft limit is 1,024.

@@ -3,6 +3,7 @@
 //! Arguments choose scenarios by name. Each prints rows of one Markdown table.
 
 mod audience;
+mod directory;
 mod fanout;
 mod load;
 mod peers;
@@ -22,7 +23,7 @@ use rowcast::db::Cluster;
 
 type Scenario = (&'static str, fn(&Cluster) -> LocalBoxFuture<'_, ()>);
 
-const SCENARIOS: [Scenario; 15] = [
+const SCENARIOS: [Scenario; 16] = [
     ("broadcast", |cluster| fanout::broadcast(cluster).boxed_local()),
     ("households", |cluster| fanout::households(cluster).boxed_local()),
     ("rules", |cluster| fanout::rules(cluster).boxed_local()),
@@ -36,6 +37,7 @@ const SCENARIOS: [Scenario; 15] = [
     ("takeover", |cluster| resilience::takeover(cluster).boxed_local()),
     ("variety", |cluster| variety::streams(cluster).boxed_local()),
     ("revocation", |cluster| variety::revocation(cluster).boxed_local()),
+    ("directory", |cluster| directory::directory(cluster).boxed_local()),
     ("requests", |cluster| requests::requests(cluster).boxed_local()),
     ("soak", |cluster| resilience::soak(cluster).boxed_local()),
 ];

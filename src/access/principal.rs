@@ -24,7 +24,7 @@ pub enum Credential {
         issued_at: Option<f64>,
         expires_at: f64,
     },
-    /// Vouched for by the database, not by a signature.
+    /// Vouched for by the database or the application, not by a signature.
     Stored,
 }
 

@@ -49,6 +49,8 @@ pub struct Resolution {
     pub pending: Vec<String>,
     /// The principal already shows one of them.
     pub is_ahead: bool,
+    /// Unsequenced transactions that changed the directory's tables, and so perhaps these rights.
+    pub unlisted: Vec<String>,
     pub can_resume: bool,
 }
 
@@ -122,6 +124,7 @@ impl Resolver {
             access_version,
             pending,
             is_ahead: row.get("is_ahead"),
+            unlisted: row.get("unlisted"),
             can_resume: row.get("can_resume"),
         }))
     }
@@ -143,6 +146,18 @@ impl Resolver {
             .query_typed_opt(sql, &[(&tenant, Type::TEXT), (&transactions, Type::TEXT_ARRAY)])
             .await?
             .map(|row| row.get(0)))
+    }
+
+    /// Waits until the directory shows all that has committed so far.
+    pub async fn await_directory(database: &Database) -> Result<(), DbError> {
+        for unlisted in
+            database.query("select rowcast.unlisted()", &[]).await?.iter().map(|row| row.get::<_, Vec<String>>(0))
+        {
+            if !unlisted.is_empty() {
+                Self::await_sequenced(database, "", &unlisted, &mut Patience::default()).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Waits for [`Self::version_after`], holding no connection in between.

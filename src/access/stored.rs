@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use crate::model::Text;
 use crate::model::grant::{Grant, User};
@@ -12,12 +13,19 @@ pub struct StoredUser {
     pub display_name: Option<Text>,
     pub email: Option<Text>,
     pub superuser: bool,
+    attributes: Option<Box<RawValue>>,
 }
 
 impl StoredUser {
     pub fn to_user(&self) -> User {
-        let attributes = serde_json::json!({"id": self.id, "display_name": self.display_name, "email": self.email});
-        User { superuser: self.superuser, attributes: attributes.to_string() }
+        let mut attributes =
+            serde_json::json!({"id": self.id, "display_name": self.display_name, "email": self.email}).to_string();
+        // Joined as text, so that numbers keep every digit.
+        if let Some(further) = self.attributes.as_ref().and_then(|object| object.get().strip_prefix('{')) {
+            attributes.pop();
+            attributes = format!("{attributes},{further}");
+        }
+        User { superuser: self.superuser, attributes }
     }
 }
 

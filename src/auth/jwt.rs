@@ -8,25 +8,24 @@ use jsonwebtoken::{DecodingKey, Validation};
 use secrecy::ExposeSecret;
 use serde_json::value::RawValue;
 
+use super::claims::Claims;
 use super::jwks::KeySet;
 use super::{AuthError, Caller, TokenKind};
-use crate::access::{Credential, Identity};
+use crate::access::Credential;
+use crate::db::Database;
+use crate::model::config;
 use crate::model::grant::Capability;
-use crate::model::row::plain_text;
-use crate::model::{Map, Text, config};
+use crate::model::row::Row;
 
 /// Seconds by which an issuer's clock may run ahead of ours.
 const SKEW: f64 = 5.0;
-
-type Claims = Map<Text, Box<RawValue>>;
 
 pub struct Verifier {
     keys: Vec<DecodingKey>,
     published: Option<Arc<KeySet>>,
     issuer: Option<String>,
     audience: Option<String>,
-    subject_claim: String,
-    tenant_claim: String,
+    claims: Claims,
     read_scope: String,
     write_scope: String,
 }
@@ -36,7 +35,8 @@ fn invalid(reason: impl Into<String>) -> AuthError {
 }
 
 impl Verifier {
-    pub fn new(settings: &config::Auth) -> anyhow::Result<Self> {
+    /// `None` if no key is configured.
+    pub fn new(settings: &config::Auth, database: Database) -> anyhow::Result<Option<Self>> {
         let mut keys = Vec::new();
         if let Some(secret) = &settings.jwt_secret {
             ensure!(
@@ -57,25 +57,23 @@ impl Verifier {
             );
         }
         let published = settings.jwks_url.as_ref().map(|url| KeySet::new(url, settings.jwks_cooldown)).transpose()?;
-        ensure!(
-            !keys.is_empty() || published.is_some(),
-            "no way to check tokens: set auth.jwt_secret (or ROWCAST_JWT_SECRET), auth.jwt_public_key or auth.jwks_url"
-        );
+        if keys.is_empty() && published.is_none() {
+            return Ok(None);
+        }
         let is_public = published.is_some() || settings.jwt_public_key.is_some();
         ensure!(
             !is_public || (settings.issuer.is_some() && settings.audience.is_some()),
             "a public key or JWKS needs auth.issuer and auth.audience, or tokens meant for other services would be accepted"
         );
-        Ok(Self {
+        Ok(Some(Self {
             keys,
             published,
             issuer: settings.issuer.clone(),
             audience: settings.audience.clone(),
-            subject_claim: settings.subject_claim.clone(),
-            tenant_claim: settings.tenant_claim.clone(),
+            claims: Claims::of_jwts(settings, database)?,
             read_scope: settings.read_scope.clone(),
             write_scope: settings.write_scope.clone(),
-        })
+        }))
     }
 
     pub async fn verify(&self, token: &str) -> Result<Caller, AuthError> {
@@ -83,9 +81,7 @@ impl Verifier {
         let time = |name: &str| {
             claims
                 .get(name)
-                .map(|raw| {
-                    raw.get().parse::<f64>().map_err(|_| invalid(format!("the token's `{name}` is not a number")))
-                })
+                .map(|raw| raw.parse::<f64>().map_err(|_| invalid(format!("the token's `{name}` is not a number"))))
                 .transpose()
         };
         let now = jiff::Timestamp::now().as_duration().as_secs_f64();
@@ -95,30 +91,21 @@ impl Verifier {
         } else if time("nbf")?.is_some_and(|not_before| not_before > now + SKEW) {
             return Err(invalid("the token is not valid yet"));
         }
-        let id = |name: &str| {
-            let raw = claims
-                .get(name)
-                .map(|raw| raw.get())
-                .filter(|raw| raw.starts_with(|first: char| first == '"' || first == '-' || first.is_ascii_digit()));
-            let text = raw.and_then(plain_text).filter(|text| !text.is_empty() && !text.contains('\0'));
-            text.map(Text::from)
-                .ok_or_else(|| invalid(format!("the token has no `{name}` claim that is a string or a number")))
-        };
         Ok(Caller {
-            identity: Identity { tenant: id(&self.tenant_claim)?, user: id(&self.subject_claim)?, token: None },
+            identity: self.claims.identity(&claims).await?,
             credential: Credential::Jwt { issued_at: time("iat")?, expires_at },
             kind: claims.get("scope").map_or(TokenKind::Session, |scope| TokenKind::OAuth(self.most_allowed(scope))),
         })
     }
 
-    fn most_allowed(&self, scope: &RawValue) -> Option<Capability> {
-        let listed = serde_json::from_str::<Vec<String>>(scope.get()).map(|names| names.join(" "));
-        let names = listed.or_else(|_| serde_json::from_str::<String>(scope.get())).unwrap_or_default();
+    fn most_allowed(&self, scope: &str) -> Option<Capability> {
+        let listed = serde_json::from_str::<Vec<String>>(scope).map(|names| names.join(" "));
+        let names = listed.or_else(|_| serde_json::from_str::<String>(scope)).unwrap_or_default();
         let has = |wanted: &str| names.split_whitespace().any(|name| name == wanted);
         has(&self.write_scope).then_some(Capability::Write).or(has(&self.read_scope).then_some(Capability::Read))
     }
 
-    async fn signed_claims(&self, token: &str) -> Result<Claims, AuthError> {
+    async fn signed_claims(&self, token: &str) -> Result<Row, AuthError> {
         let header = jsonwebtoken::decode_header(token)
             .map_err(|_| invalid("the token is neither a JWT nor a personal access token"))?;
         // A key serves its own family alone, so a public key can never be taken for a secret.
@@ -141,8 +128,13 @@ impl Verifier {
             validation.required_spec_claims.insert("aud".into());
         }
         for key in self.keys.iter().chain(&published).filter(suits) {
-            match jsonwebtoken::decode(token, key, &validation).map_err(jsonwebtoken::errors::Error::into_kind) {
-                Ok(decoded) => return Ok(decoded.claims),
+            match jsonwebtoken::decode::<Box<RawValue>>(token, key, &validation)
+                .map_err(jsonwebtoken::errors::Error::into_kind)
+            {
+                Ok(decoded) => {
+                    return Row::from_object(decoded.claims.get())
+                        .map_err(|_| invalid("the token's claims are not an object"));
+                }
                 Err(ErrorKind::InvalidIssuer) => return Err(invalid("the token is from another issuer")),
                 Err(ErrorKind::InvalidAudience) => return Err(invalid("the token is for another audience")),
                 Err(ErrorKind::MissingRequiredClaim(name)) => {

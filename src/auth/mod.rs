@@ -1,8 +1,13 @@
 //! A token becomes a caller. Whether that caller still exists is `access`'s question.
 
+mod claims;
+mod forward;
 mod jwks;
 mod jwt;
 mod secrets;
+
+use anyhow::ensure;
+use reqwest::header::{HeaderName, HeaderValue};
 
 use crate::access::{Credential, Identity};
 use crate::db::{Database, DbError};
@@ -27,6 +32,14 @@ pub enum TokenKind {
     Personal,
 }
 
+/// What a request says of its sender.
+pub struct Presented {
+    /// From `Authorization: Bearer`, or from the cookie named in `auth.cookie`.
+    pub token: Option<Box<str>>,
+    /// The whole header, for `auth.forward`.
+    pub header: Option<(HeaderName, HeaderValue)>,
+}
+
 pub enum Bearer {
     Caller(Caller),
     /// A backend, which manages every tenant and reads no record.
@@ -35,6 +48,8 @@ pub enum Bearer {
 
 #[derive(Debug, thiserror::Error)]
 pub enum AuthError {
+    #[error("send a token as `Authorization: Bearer TOKEN`")]
+    Missing,
     #[error("{0}")]
     Invalid(String),
     #[error("the token has expired")]
@@ -47,7 +62,8 @@ pub enum AuthError {
 }
 
 pub struct Authenticator {
-    jwt: jwt::Verifier,
+    jwt: Option<jwt::Verifier>,
+    forward: Option<(forward::Forwarder, claims::Claims)>,
     secrets: secrets::Secrets,
 }
 
@@ -62,16 +78,35 @@ impl Caller {
 
 impl Authenticator {
     pub fn new(settings: &config::Auth, database: Database) -> anyhow::Result<Self> {
-        Ok(Self { jwt: jwt::Verifier::new(settings)?, secrets: secrets::Secrets::new(database) })
+        let jwt = jwt::Verifier::new(settings, database.clone())?;
+        let forward = settings.forward.as_ref().map(|forward| {
+            anyhow::Ok((forward::Forwarder::new(forward)?, claims::Claims::of_replies(forward, database.clone())?))
+        });
+        ensure!(
+            jwt.is_some() || forward.is_some(),
+            "no way to check tokens: set auth.jwt_secret (or ROWCAST_JWT_SECRET), auth.jwt_public_key, auth.jwks_url or [auth.forward]"
+        );
+        Ok(Self { jwt, forward: forward.transpose()?, secrets: secrets::Secrets::new(database) })
     }
 
-    pub async fn authenticate(&self, token: &str) -> Result<Bearer, AuthError> {
-        if token.starts_with(TOKEN_PREFIX) {
-            self.secrets.personal(token).await.map(Bearer::Caller)
-        } else if token.starts_with(SERVICE_KEY_PREFIX) {
-            self.secrets.service(token).await.map(|()| Bearer::Service)
-        } else {
-            self.jwt.verify(token).await.map(Bearer::Caller)
+    /// Rowcast's own secrets, and JWTs that it has a key for, never go to the application.
+    pub async fn authenticate(&self, presented: &Presented) -> Result<Bearer, AuthError> {
+        let forward = self.forward.as_ref().zip(presented.header.as_ref());
+        match (presented.token.as_deref(), &self.jwt, forward) {
+            (Some(token), ..) if token.starts_with(TOKEN_PREFIX) => {
+                self.secrets.personal(token).await.map(Bearer::Caller)
+            }
+            (Some(token), ..) if token.starts_with(SERVICE_KEY_PREFIX) => {
+                self.secrets.service(token).await.map(|()| Bearer::Service)
+            }
+            (Some(token), Some(jwt), _) if forward.is_none() || jsonwebtoken::decode_header(token).is_ok() => {
+                jwt.verify(token).await.map(Bearer::Caller)
+            }
+            (.., Some(((application, claims), (name, value)))) => {
+                let identity = claims.identity(&*application.ask(name, value).await?).await?;
+                Ok(Bearer::Caller(Caller { identity, credential: Credential::Stored, kind: TokenKind::Session }))
+            }
+            _ => Err(AuthError::Missing),
         }
     }
 }

@@ -39,7 +39,7 @@ pub struct Composed {
 
 impl Composer<'_> {
     pub async fn compose(&mut self, survey: Survey) -> Result<Composed, DbError> {
-        let Survey { order, mut nets, facts, mut bulk, parents, .. } = survey;
+        let Survey { order, mut nets, facts, mut bulk, parents, doubt, .. } = survey;
         let mut history = History::new(self.terms.sources, &nets);
         if nets.len() > self.terms.bulk_rows {
             bulk::prune(self.client, self.terms, &mut history, parents, &mut nets, &mut bulk).await?;
@@ -54,6 +54,7 @@ impl Composer<'_> {
             rights: Map::default(),
             attribute_mentions: Mentions::default(),
             truncated_at: Map::default(),
+            doubt,
             bulk,
             current: None,
             chunk: Chunk::default(),
@@ -293,7 +294,7 @@ impl Composer<'_> {
             let Some(tenant) = old.as_ref().or(new.as_ref()).map(|lineage| lineage.tenant.clone()) else { continue };
             let count = current.counts.entry(tenant.clone()).or_default();
             *count += 1;
-            if *count > self.terms.bulk_rows {
+            if *count > self.terms.bulk_rows || walk.doubt.cloud(&tenant, net.place, walk.order) {
                 walk.bulk.insert(tenant.clone());
             }
             if walk.bulk.contains(&tenant) {

@@ -9,12 +9,12 @@ use tokio_postgres::types::Type;
 use crate::access::Rules;
 use crate::db::DbError;
 use crate::filter::{Filter, Vocabulary};
-use crate::install::shape::{self, Part, ROW_TRIGGER, Shape, TRUNCATE_TRIGGER};
+use crate::install::shape::{self, Part, ROW_TRIGGER, Shape, TRUNCATE_TRIGGER, WATCH_TRIGGER};
 use crate::model::catalog::{Catalog, Health, Resource};
 use crate::model::grant::Grant;
 use crate::model::{Map, Set, Text};
 
-/// By resource. A resource whose table is gone has none.
+/// By resource, and the directory's by table. A table that is gone has none.
 type Shapes = BTreeMap<Text, Shape>;
 
 /// The definition as it fits the tables: the row of `rowcast.observed`.
@@ -126,9 +126,11 @@ impl Observed {
 }
 
 async fn shapes_of(client: &Client, catalog: &Catalog) -> Result<Shapes, DbError> {
-    let tables: Vec<&str> = catalog.resources.values().map(|resource| resource.table.as_str()).collect();
-    let found = catalog.resources.keys().zip(shape::shapes(client, &tables).await?);
-    Ok(found.filter_map(|(name, shape)| Some((name.clone(), shape?))).collect())
+    let resources = catalog.resources.values().map(|resource| (resource.name.as_str(), resource.table.as_str()));
+    let watched = catalog.directory.watch.iter().map(|watch| (watch.table.as_str(), watch.table.as_str()));
+    let (names, tables): (Vec<&str>, Vec<&str>) = resources.chain(watched).unzip();
+    let found = names.into_iter().zip(shape::shapes(client, &tables).await?);
+    Ok(found.filter_map(|(name, shape)| Some((name.into(), shape?))).collect())
 }
 
 /// Narrows what `migrate` stored to the columns that still are what they were then.
@@ -145,6 +147,9 @@ pub async fn fit(client: &Client, mut catalog: Catalog) -> Result<(Catalog, Shap
     for (resource, health) in catalog.resources.values_mut().zip(inherited) {
         resource.health = health.unwrap_or(Health::Withheld);
     }
+    let is_seen = |shape: &Shape| !shape.row_security && shape.parts.iter().all(|part| part.has(WATCH_TRIGGER));
+    let directory = &mut catalog.directory;
+    directory.is_blind = !directory.watch.iter().all(|watch| shapes.get(watch.table.as_str()).is_some_and(is_seen));
     Ok((catalog, shapes))
 }
 

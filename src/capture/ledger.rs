@@ -104,7 +104,7 @@ impl Ledger {
             .get_mut(&shelf)
             .into_iter()
             .flatten()
-            .filter(|span| span.from <= moment && moment < span.until && chosen(span))
+            .filter(|span| (span.from..span.until).contains(&moment) && !span.grant.is_listed() && chosen(span))
         {
             taken.push(span.clone());
             span.until = moment;

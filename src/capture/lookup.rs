@@ -252,8 +252,8 @@ pub async fn existing(client: &Client, resource: &Resource, ids: &[&Text]) -> Re
 /// The ids of the grants on this resource whose record has no row.
 pub async fn stranded_grants(client: &Client, resource: &Resource) -> Result<Vec<Text>, DbError> {
     let sql = format!(
-        "select id from rowcast.live_grants g where resource = $1 and record is not null
-         and not exists (select from {} t where {} = g.record)",
+        "select id from rowcast.live_grants g where resource = $1 and record is not null and id not like 'listed-%'
+             and not exists (select from {} t where {} = g.record)",
         resource.table,
         resource.id_sql("t")
     );

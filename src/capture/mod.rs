@@ -1,11 +1,13 @@
 //! From the outbox to the log, and from the log to this gateway.
 //!
 //! `session` keeps the connections and decides who sequences. In each batch, `inspect` fits the
-//! catalog to the tables, `survey` folds the outbox into net changes, `compose` gives each the
-//! ancestors (`history`) and grants (`ledger`) of its moment, and `log` numbers and stores them.
+//! catalog to the tables, `survey` folds the outbox into net changes, `directory` adds the access
+//! changes that the application's own tables imply, `compose` gives each change the ancestors (`history`)
+//! and grants (`ledger`) of its moment, and `log` numbers and stores them.
 
 mod bulk;
 mod compose;
+mod directory;
 mod fold;
 mod follower;
 mod gate;

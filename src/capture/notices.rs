@@ -15,6 +15,7 @@ use crate::model::{Map, Set, Text};
 pub struct AccessRow {
     pub tenant: Text,
     is_new: bool,
+    is_update: bool,
     item: Item,
 }
 
@@ -59,7 +60,7 @@ impl AccessRow {
                 }
                 _ => Item::Grant { grant: serde_json::from_str(json)?, record_existed: columns.record_existed },
             };
-            Ok(Self { tenant: tenant.clone(), is_new, item })
+            Ok(Self { tenant: tenant.clone(), is_new, is_update: old.and(new).is_some(), item })
         });
         rows.collect()
     }
@@ -81,7 +82,7 @@ impl AccessRow {
     /// The attributes of a user that is being replaced, which filters may mention.
     pub fn attribute_names(&self) -> Vec<Text> {
         match &self.item {
-            Item::User(user) if !self.is_new => attributes(user).fields().map(|(name, _)| name.into()).collect(),
+            Item::User(user) if self.is_update => attributes(user).fields().map(|(name, _)| name.into()).collect(),
             _ => Vec::new(),
         }
     }
@@ -162,6 +163,7 @@ impl Notices<'_> {
                 let (before, after) = (attributes(old), attributes(new));
                 let targets = after
                     .changes_since(&before)
+                    .chain(before.changes_since(&after))
                     .filter_map(|(name, _)| self.mentions.get(&(tenant.clone(), name.into())))
                     .flatten();
                 tell(

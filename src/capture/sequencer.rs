@@ -5,6 +5,7 @@ use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Statement};
 
 use super::compose::{Composed, Composer};
+use super::directory::Lister;
 use super::fold::ResourceIndex;
 use super::inspect::{Findings, Observed};
 use super::ledger::Ledger;
@@ -24,6 +25,7 @@ pub struct Sequencer<'a> {
     bulk_rows: usize,
     lookup: Lookup,
     writer: Writer,
+    lister: Lister,
     state: Statement,
     rows: Statement,
     advance: Statement,
@@ -90,6 +92,7 @@ impl<'a> Sequencer<'a> {
             bulk_rows,
             lookup: Lookup::new(client).await?,
             writer: Writer::new(client).await?,
+            lister: Lister::default(),
             state,
             rows,
             advance,
@@ -114,9 +117,11 @@ impl<'a> Sequencer<'a> {
             let Err(error) = outcome else { continue };
             self.known = None;
             self.writer.forget();
+            self.lister = Lister::default();
             match error.state().get(..2) {
-                // An application revoked a grant that this batch retires.
+                // An application revoked a grant that this batch retires, or has locked a table of the directory.
                 Some("40") => {}
+                _ if error.state() == "55P03" => {}
                 // A migration ran beneath the batch, or else the same rows would fail for ever.
                 Some("22" | "42" | "54") if failures < 4 => {
                     failures += 1;
@@ -146,7 +151,7 @@ impl<'a> Sequencer<'a> {
         let shared = state.get::<_, Vec<&str>>(2).into_iter().filter_map(|name| sources.index_of(name)).collect();
         let terms = Terms { sources, bulk_rows: self.bulk_rows, shared };
         // Rows that are passed over are dropped here, or they would hold up the connection.
-        let survey = match (mode != Mode::GivingUp && !news.is_restored).then_some(rows) {
+        let mut survey = match (mode != Mode::GivingUp && !news.is_restored).then_some(rows) {
             Some(rows) => Survey::take(rows, &terms).await?,
             None => Survey::default(),
         };
@@ -154,6 +159,9 @@ impl<'a> Sequencer<'a> {
             return Ok(None);
         }
         let catalog = &sources.rules.catalog;
+        // Where the outbox was passed over, any tenant's directory may have changed.
+        let is_unknown = news.has_new_era || mode == Mode::GivingUp || survey.has_overflowed;
+        self.lister.update(client, &catalog.directory, &mut survey, is_unknown).await?;
         let mut failed = news.findings.failed;
         failed.extend(
             survey.unreadable.iter().flat_map(|index| catalog.covered_by(Some(&sources[*index].resource.name))),
@@ -162,7 +170,12 @@ impl<'a> Sequencer<'a> {
             failed.extend(catalog.covered_by(None));
         }
         let transactions = survey.order.xids.len();
-        if transactions == 0 && failed.is_empty() && !news.has_new_era && !(has_displaced && mode == Mode::Inspecting) {
+        if transactions == 0
+            && survey.facts.is_empty()
+            && failed.is_empty()
+            && !news.has_new_era
+            && !(has_displaced && mode == Mode::Inspecting)
+        {
             client.batch_execute("commit").await?;
             return Ok(Some(Step { transactions, number: latest, pages: Some(Pages::default()) }));
         }
@@ -171,7 +184,7 @@ impl<'a> Sequencer<'a> {
         let truncated: Set<ResourceIndex> =
             survey.facts.values().flat_map(|facts| facts.truncated.iter().copied()).collect();
         let tells_everyone = news.findings.refetch.is_some() || !failed.is_empty() || !truncated.is_empty();
-        let tenants = if tells_everyone { every_tenant(client).await? } else { Vec::new() };
+        let tenants = if tells_everyone { every_tenant(client, &survey).await? } else { Vec::new() };
         for tenant in &tenants {
             if !failed.is_empty() {
                 let reason = if survey.has_overflowed { Reset::BulkChange } else { Reset::ObserverFailed };
@@ -268,10 +281,13 @@ impl Known {
 }
 
 /// Every tenant that can have a stream: those with users, or that had some until this batch.
-async fn every_tenant(client: &Client) -> Result<Vec<Text>, DbError> {
-    let sql = "select tenant from rowcast.users
-               union select tenant from rowcast.access_marks";
-    Ok(client.query_typed(sql, &[]).await?.iter().map(|row| row.get::<_, &str>(0).into()).collect())
+async fn every_tenant(client: &Client, survey: &Survey) -> Result<Vec<Text>, DbError> {
+    let sql =
+        "select distinct tenant from rowcast.users union select tenant from rowcast.access_marks where tenant <> ''";
+    let mut tenants: Set<Text> =
+        client.query_typed(sql, &[]).await?.iter().map(|row| row.get::<_, &str>(0).into()).collect();
+    tenants.extend(survey.facts.values().flat_map(|facts| &facts.access).map(|row| row.tenant.clone()));
+    Ok(tenants.into_iter().collect())
 }
 
 /// Stores the fate of grants whose records went or moved. In `unsure` resources, deletes may have gone unseen.

@@ -7,6 +7,7 @@ use futures_util::TryStreamExt;
 use tokio_postgres::RowStream;
 
 use super::bulk::Parents;
+use super::directory::{Spans, Turns};
 use super::fold::{Fold, Image, Net, ResourceIndex, Version};
 use super::keys::{KeyTrail, Rekeying};
 use super::notices::AccessRow;
@@ -110,6 +111,9 @@ pub struct Survey {
     /// The batch is past the limits above, and nothing else here is complete.
     pub has_overflowed: bool,
     pub oldest_capture: Option<i64>,
+    pub turns: Turns,
+    /// Where the directory's state is unknown.
+    pub doubt: Spans,
     /// Of the children that were spilled.
     pub parents: Parents,
     fold: Fold,
@@ -194,12 +198,16 @@ impl Survey {
         let tenant = text(outbox, 10);
         if let Some(seen) = outbox
             .get::<_, Option<&str>>(9)
-            .filter(|_| tenant.is_some() || resource.is_some_and(|index| terms.sources[index].is_parent))
+            .filter(|_| op == b'W' || tenant.is_some() || resource.is_some_and(|index| terms.sources[index].is_parent))
         {
             self.order.snapshots.insert(self.place(), Snapshot::parse(seen));
         }
         match (op, tenant, resource) {
             (b'A', ..) => self.facts().late_actor = Some((text(outbox, 6), text(outbox, 7))),
+            (b'W', ..) => {
+                let place = self.place();
+                self.turns.add(&terms.sources.rules.catalog.directory, place, source, outbox.get(4), outbox.get(5));
+            }
             (_, Some(tenant), _) => {
                 self.held_bytes += size_of::<AccessRow>() + 128;
                 let rows = AccessRow::read(tenant, source, outbox.get(4), outbox.get(5))?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::directory::Spans;
 use super::fold::ResourceIndex;
 use super::history::{History, Key, Lineage, Loaded};
 use super::ledger::{Ledger, Shelf};
@@ -34,6 +35,7 @@ pub struct Walk<'a> {
     pub rights: Map<Text, Vec<(Place, Shared<AccessChange>)>>,
     pub attribute_mentions: Mentions,
     pub truncated_at: Map<ResourceIndex, Place>,
+    pub doubt: Spans,
     pub bulk: Set<Text>,
     pub current: Option<Current>,
     pub chunk: Chunk,

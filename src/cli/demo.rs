@@ -33,7 +33,7 @@ impl Demo {
         eprintln!("Starting a private PostgreSQL...");
         let cluster = Cluster::start("")?;
         let url = cluster.create_database("household")?;
-        let secret = format!("{}{}", uuid::Uuid::new_v4().simple(), uuid::Uuid::new_v4().simple());
+        let secret = super::random_secret();
         let listen = self.listen.unwrap_or_else(|| port_if_free(8080));
         let admin = port_if_free(if listen.port() == 8080 { 9464 } else { 0 });
         let text = format!(
@@ -45,7 +45,7 @@ impl Demo {
 
         let connection = Target::parse(&url)?.connect().await?;
         connection.client.batch_execute(SCHEMA).await?;
-        install::migrate(&connection.client, &config.spec(), false).await?;
+        install::migrate(&connection.client, install::Wish::File { spec: &config.spec(), new_epoch: false }).await?;
         connection.client.batch_execute(SEED).await?;
         drop(connection);
 

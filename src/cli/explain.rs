@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow, bail};
 
 use super::{ConfigFile, Installed, output};
 use crate::access::{Credential, Identity};
-use crate::auth::{self, Authenticator, Bearer};
+use crate::auth::{self, Authenticator, Bearer, Presented};
 use crate::model::grant::Capability;
 use crate::records::{self, RecordError};
 
@@ -42,7 +42,8 @@ impl Explain {
                 (Identity { tenant: tenant.into(), user: user.into(), token: None }, Credential::Stored)
             }
             (None, jwt) if jwt.contains('.') => {
-                match Authenticator::new(&config.auth, database.clone())?.authenticate(jwt).await {
+                let presented = Presented { token: Some(jwt.into()), header: None };
+                match Authenticator::new(&config.auth, database.clone())?.authenticate(&presented).await {
                     Ok(Bearer::Caller(caller)) if caller.has_scope(wanted) => (caller.identity, caller.credential),
                     Ok(_) => {
                         return deny(format!("the token's scope does not let it {}", wanted.as_str()));

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{ConfigFile, output};
 use crate::db::Database;
-use crate::install;
+use crate::install::{self, Wish};
 
 #[derive(clap::Args)]
 pub struct Migrate {
@@ -22,12 +22,14 @@ impl Migrate {
     pub async fn run(self) -> Result<()> {
         let config = self.file.load()?;
         let connection = Database::new(&config.database)?.direct.connect().await?;
+        let spec = config.spec();
+        let wish = Wish::File { spec: &spec, new_epoch: self.new_epoch };
         if self.print {
-            let plan = install::plan(&connection.client, &config.spec(), self.new_epoch).await?;
+            let plan = install::preview(&connection.client, wish).await?;
             output::line(format!("begin;\n{}\ncommit;", plan.statements.join("\n")));
             return Ok(());
         }
-        let plan = install::migrate(&connection.client, &config.spec(), self.new_epoch).await?;
+        let plan = install::migrate(&connection.client, wish).await?;
         output::line(if plan.changes.is_empty() {
             "up to date: nothing changed".into()
         } else {

@@ -3,6 +3,7 @@
 mod demo;
 mod explain;
 mod grant;
+mod init;
 mod key;
 mod migrate;
 mod output;
@@ -29,6 +30,8 @@ use crate::{capture, install};
 enum Command {
     /// Start a private PostgreSQL with two sample households, and serve it
     Demo(demo::Demo),
+    /// Read a database, and write a commented rowcast.toml for it
+    Init(init::Init),
     /// Install or upgrade the schema and the triggers, and store the file's rules
     Migrate(migrate::Migrate),
     /// Run a gateway
@@ -79,6 +82,10 @@ impl Installed {
     }
 }
 
+fn random_secret() -> String {
+    format!("{}{}", uuid::Uuid::new_v4().simple(), uuid::Uuid::new_v4().simple())
+}
+
 pub fn main() -> ExitCode {
     let command = Command::parse();
     let level = if matches!(command, Command::Serve(_)) { "rowcast=info" } else { "rowcast=warn" };
@@ -106,6 +113,7 @@ impl Command {
     async fn run(self) -> Result<()> {
         match self {
             Self::Demo(command) => command.run().await,
+            Self::Init(command) => command.run().await,
             Self::Migrate(command) => command.run().await,
             Self::Serve(command) => command.run().await,
             Self::Explain(command) => command.run().await,

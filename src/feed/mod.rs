@@ -13,5 +13,6 @@ mod stream;
 mod tenant;
 mod viewer;
 
+pub use frame::Closure;
 pub use hub::Hub;
 pub use stream::{Opening, Refusal, Supervision};

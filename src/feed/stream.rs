@@ -47,8 +47,8 @@ pub struct Opening<'a> {
 
 pub struct Supervision {
     pub keepalive: Duration,
-    /// Asked at each keepalive whether the token's issuer still vouches for it.
-    pub recheck: Box<dyn Fn() -> BoxFuture<'static, bool> + Send + Sync>,
+    /// Asked at each keepalive for a reason to end.
+    pub recheck: Box<dyn Fn() -> BoxFuture<'static, Option<Closure>> + Send + Sync>,
     /// Drops the connection, where it carries nothing but this stream.
     pub hang_up: Option<Arc<Notify>>,
 }
@@ -88,9 +88,9 @@ impl Opening<'_> {
                 continue;
             };
             // A stream's rights must be exactly those at its starting point in the log.
-            if !resolution.pending.is_empty() && (resolution.is_ahead || !has_waited) {
-                Resolver::await_sequenced(hub.database(), &self.identity.tenant, &resolution.pending, &mut patience)
-                    .await?;
+            let pending = [&resolution.pending[..], &resolution.unlisted].concat();
+            if !pending.is_empty() && (resolution.is_ahead || !has_waited) {
+                Resolver::await_sequenced(hub.database(), &self.identity.tenant, &pending, &mut patience).await?;
                 has_waited = true;
                 continue;
             }
@@ -212,20 +212,18 @@ impl Stream {
             let until_keepalive = next_keepalive.saturating_duration_since(Instant::now()).as_secs_f64();
             sleep(Duration::from_secs_f64(self.with_seat(time_left).clamp(0.0, until_keepalive))).await;
             let is_due = Instant::now() >= next_keepalive;
-            let is_disowned = is_due && !(self.supervision.recheck)().await;
-            let lapse = self.with_seat(|seat| {
-                let lapse = (time_left(seat) <= 0.0)
-                    .then_some(Lapse::TokenExpired)
-                    .or(is_disowned.then_some(Lapse::TokenRevoked));
-                match lapse {
-                    Some(lapse) => seat.close(Closure::Lapsed(lapse)),
+            let disowned = if is_due { (self.supervision.recheck)().await } else { None };
+            let closure = self.with_seat(|seat| {
+                let closure = (time_left(seat) <= 0.0).then_some(Closure::Lapsed(Lapse::TokenExpired)).or(disowned);
+                match closure {
+                    Some(closure) => seat.close(closure),
                     None if is_due && self.is_blind => seat.reset(Reset::ObserverFailed),
                     None if is_due => keep_alive(seat),
                     None => {}
                 }
-                lapse
+                closure
             });
-            if lapse.is_some() {
+            if closure.is_some() {
                 return std::future::pending().await;
             } else if is_due {
                 next_keepalive = Instant::now() + period;

@@ -1,15 +1,14 @@
 //! Asking a filter about a row, and about which rows it could ever match.
 
-use std::borrow::Cow;
 use std::cmp::Ordering;
 
 use serde_json::value::RawValue;
 
 use super::value::{Term, Value};
 use super::{Condition, Filter, Operand, Test};
+use crate::model::Text;
 use crate::model::catalog::Kind;
-use crate::model::row::Row;
-use crate::model::{Map, Text};
+use crate::model::row::{Row, member};
 
 impl Filter {
     /// `None` when the row lacks a field, or the subject an attribute, that the filter needs.
@@ -86,11 +85,10 @@ impl Condition {
 
 impl Operand {
     fn json<'a>(&'a self, row: &'a Row, subject: &'a Row) -> &'a str {
-        let member = |json: &'a str, name: &Text| {
-            serde_json::from_str::<Map<Cow<'_, str>, &RawValue>>(json).ok()?.get(name.as_str()).map(|value| value.get())
-        };
         let json = match self {
-            Self::Field(field, path) => row.get(field).and_then(|json| path.iter().try_fold(json, member)),
+            Self::Field(field, path) => {
+                row.get(field).and_then(|json| path.iter().try_fold(json, |json, name| member(json, name)))
+            }
             Self::Attribute(name) => subject.get(name),
             Self::Literal(json) => Some(json.as_str()),
             Self::List(_) => Some("[]"),

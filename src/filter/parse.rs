@@ -27,6 +27,8 @@ pub enum Vocabulary<'a> {
     All(&'a Resource),
     /// Only what clients can see.
     Exposed(&'a Resource),
+    /// A token's claims: any name, and null where it is absent.
+    Claims,
 }
 
 type Lowered<T> = Result<T, FilterError>;
@@ -148,6 +150,9 @@ impl Lowering<'_> {
                 }
                 // Lets a filter name a column that is not a CEL identifier: record.`due date`.
                 Expr::Ident(name) if name == "record" && self.field(name).is_err() => self.field(&select.field),
+                Expr::Ident(name) if name == "claims" && matches!(self.vocabulary, Vocabulary::Claims) => {
+                    self.field(&select.field)
+                }
                 _ => match self.operand(&select.operand)? {
                     (Operand::Field(field, mut path), typed @ Some((Kind::Json, false)))
                         if path.len() < MAX_DEPTH.into() =>
@@ -177,6 +182,7 @@ impl Lowering<'_> {
         let (resource, sees_hidden) = match self.vocabulary {
             Vocabulary::All(resource) => (resource, true),
             Vocabulary::Exposed(resource) => (resource, false),
+            Vocabulary::Claims => return Ok((Operand::Field(name.into(), Vec::new()), Some((Kind::Json, false)))),
         };
         let known = resource.columns.iter().filter(|column| column.exposed || sees_hidden);
         let by_field = known.clone().find(|column| column.field == name);

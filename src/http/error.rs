@@ -144,9 +144,10 @@ impl From<Lapse> for ApiError {
             Lapse::TokenRevoked => {
                 Self::new(Code::TokenRevoked, "the token was revoked, or its user's sessions were ended")
             }
-            Lapse::UserRemoved => {
-                Self::new(Code::UnknownUser, "the token's user is not a user of its tenant; rowcast.put_user adds one")
-            }
+            Lapse::UserRemoved => Self::new(
+                Code::UnknownUser,
+                "the token's user is not a user of its tenant; rowcast.put_user or [directory] adds one, and `rowcast doctor` checks the directory",
+            ),
         }
     }
 }
@@ -155,6 +156,7 @@ impl From<AuthError> for ApiError {
     fn from(error: AuthError) -> Self {
         match error {
             AuthError::Invalid(reason) => Self::new(Code::InvalidToken, reason),
+            AuthError::Missing => Self::new(Code::MissingToken, error.to_string()),
             AuthError::Expired => Lapse::TokenExpired.into(),
             AuthError::Unverifiable(reason) => Self::new(Code::IssuerUnavailable, reason),
             AuthError::Database(error) => error.into(),

@@ -12,8 +12,9 @@ use serde::Deserialize;
 use super::request::{Authenticated, Query, header_text};
 use super::server::HangUp;
 use super::{ApiError, App};
-use crate::auth::AuthError;
-use crate::feed::{Opening, Supervision};
+use crate::access::{Identity, Lapse};
+use crate::auth::{AuthError, Bearer, Presented, TokenKind};
+use crate::feed::{Closure, Opening, Supervision};
 use crate::model::cursor::Feed;
 use crate::model::grant::Capability;
 
@@ -59,6 +60,17 @@ pub async fn thin_feed(
     open(app, auth, query, request, Feed::Thin).await
 }
 
+/// Why the stream must end, if whoever vouched for its caller no longer does.
+async fn recheck((app, presented, identity): (Arc<App>, Arc<Presented>, Identity)) -> Option<Closure> {
+    match app.authenticator.authenticate(&presented).await {
+        Ok(Bearer::Caller(caller)) if caller.identity == identity => None,
+        // While the database is away, nothing is sent anyway. Expiry has a timer of its own.
+        Err(AuthError::Database(_) | AuthError::Expired) => None,
+        Err(AuthError::Unverifiable(_)) => Some(Closure::Shutdown),
+        _ => Some(Closure::Lapsed(Lapse::TokenRevoked)),
+    }
+}
+
 async fn open(
     app: Arc<App>,
     auth: Authenticated,
@@ -80,15 +92,9 @@ async fn open(
         is_cursor_in_url: query.last_event_id.is_some(),
     };
     // The log tells a stream of a personal token's revocation, and asking again would count as a use.
-    let signed = caller.identity.token.is_none().then(|| (app.clone(), auth.token.clone()));
-    let recheck = move || {
-        let signed = signed.clone();
-        async move {
-            let Some((app, token)) = signed else { return true };
-            !matches!(app.authenticator.authenticate(&token).await, Err(AuthError::Invalid(_)))
-        }
-        .boxed()
-    };
+    let vouched =
+        (caller.kind != TokenKind::Personal).then(|| (app.clone(), auth.presented.clone(), caller.identity.clone()));
+    let recheck = move || vouched.clone().map_or(std::future::ready(None).boxed(), |vouched| recheck(vouched).boxed());
     let supervision = Supervision {
         keepalive: app.config.server.keepalive.unwrap_or(Duration::from_secs(if feed == Feed::Record {
             25

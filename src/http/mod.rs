@@ -86,7 +86,7 @@ impl App {
             .allow_methods([Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE])
             .allow_headers(AllowHeaders::mirror_request())
             .expose_headers([header::ETAG, header::LOCATION, header::RETRY_AFTER, error::REQUEST_ID])
-            .allow_credentials(self.config.auth.cookie.is_some())
+            .allow_credentials(self.config.auth.cookie.is_some() || self.config.auth.forward.is_some())
             .max_age(std::time::Duration::from_secs(3600)))
     }
 }

@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, Method, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
 use super::{ApiError, App, Code};
-use crate::auth::{Bearer, Caller};
+use crate::auth::{Bearer, Caller, Presented};
+use crate::model::config;
 use crate::model::grant::Capability;
 
 pub struct Authenticated {
     pub bearer: Bearer,
-    /// A copy, since a header's value pins the connection's read buffer.
-    pub token: Arc<str>,
+    pub presented: Arc<Presented>,
 }
 
 pub fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -23,31 +23,38 @@ pub fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name).map(|value| value.to_str().unwrap_or("\u{fffd}"))
 }
 
-fn token_of(parts: &Parts, cookie_name: Option<&str>) -> Result<Arc<str>, ApiError> {
+/// Everything is copied, since a header's value pins the connection's read buffer.
+fn presented(parts: &Parts, settings: &config::Auth) -> Result<Presented, ApiError> {
+    let header = |name: HeaderName, bytes: &[u8]| {
+        let value = HeaderValue::from_bytes(bytes).ok().filter(|_| settings.forward.is_some() && !bytes.is_empty());
+        value.map(|value| (name, value))
+    };
     if let Some(value) = header_text(&parts.headers, "authorization") {
         let token = value.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        return token
-            .map(|(_, token)| token.trim().into())
-            .ok_or_else(|| ApiError::new(Code::InvalidToken, "Authorization must be `Bearer TOKEN`"));
+        if token.is_none() && settings.forward.is_none() {
+            return Err(ApiError::new(Code::InvalidToken, "Authorization must be `Bearer TOKEN`"));
+        }
+        let token = token.map(|(_, token)| token.trim().into());
+        return Ok(Presented { token, header: header(header::AUTHORIZATION, value.as_bytes()) });
     }
-    // A browser sends cookies unasked, so they never authorize a change.
+    // A browser sends cookies unasked, so they never authorize a change. HTTP/2 sends each on its own line.
     let lines = parts.headers.get_all(header::COOKIE).iter().filter(|_| parts.method == Method::GET);
-    let mut cookies =
-        lines.flat_map(|line| cookie::Cookie::split_parse(String::from_utf8_lossy(line.as_bytes()))).flatten();
-    let found = cookies.find(|cookie| Some(cookie.name()) == cookie_name).map(|cookie| cookie.value_trimmed().into());
-    found.ok_or_else(|| ApiError::new(Code::MissingToken, "send a token as `Authorization: Bearer TOKEN`"))
+    let line = lines.map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b"; "[..]);
+    let mut cookies = cookie::Cookie::split_parse(String::from_utf8_lossy(&line)).flatten();
+    let named = cookies.find(|cookie| Some(cookie.name()) == settings.cookie.as_deref());
+    Ok(Presented { token: named.map(|cookie| cookie.value_trimmed().into()), header: header(header::COOKIE, &line) })
 }
 
 impl FromRequestParts<Arc<App>> for Authenticated {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, ApiError> {
-        let token = token_of(parts, app.config.auth.cookie.as_deref())?;
-        let bearer = app.authenticator.authenticate(&token).await?;
+        let presented = Arc::new(presented(parts, &app.config.auth)?);
+        let bearer = app.authenticator.authenticate(&presented).await?;
         if let Bearer::Caller(caller) = &bearer {
             app.quotas.count_request(&caller.identity)?;
         }
-        Ok(Self { bearer, token })
+        Ok(Self { bearer, presented })
     }
 }
 

@@ -44,6 +44,7 @@ impl FromRequestParts<Arc<App>> for Steward {
             return Ok(Self { app: app.clone(), rules, path, caller: None, is_administrator: true });
         };
         let caller = auth.caller(app, Capability::Read)?.clone();
+        Resolver::await_directory(&app.database).await?;
         let lease = app.database.lease().await?;
         let principal = Resolver::load(&lease, &rules, &caller.identity).await?;
         lease.release();

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio_postgres::Client;
 
-use super::check;
 use super::shape::{self, Attribute, ForeignKey, Index, Shape};
+use super::{check, directory};
 use crate::db::identifier;
 use crate::model::Text;
 use crate::model::catalog::{Catalog, Column, Health, Parent, Reference, Resource, Tenancy};
@@ -14,6 +14,8 @@ use crate::model::spelling::nearest;
 pub struct Binding {
     pub catalog: Catalog,
     pub shapes: Vec<Shape>,
+    /// Of the tables that the directory watches.
+    pub watched: Vec<Shape>,
     /// `create index` statements without which lists scan.
     pub missing_indexes: Vec<String>,
 }
@@ -36,10 +38,12 @@ pub async fn bind(client: &Client, spec: &Spec) -> Result<Binding> {
         link(resource, &keys, &unlinked);
     }
     catalog.grants = check::grants(&catalog, &spec.grants)?;
-    Ok(Binding { catalog, shapes, missing_indexes })
+    let watched;
+    (catalog.directory, watched) = directory::bind(client, &spec.directory).await?;
+    Ok(Binding { catalog, shapes, watched, missing_indexes })
 }
 
-async fn find_table(client: &Client, name: &str) -> Result<Shape> {
+pub(super) async fn find_table(client: &Client, name: &str) -> Result<Shape> {
     let found = shape::shapes(client, &[name])
         .await
         .with_context(|| format!("`{name}` is not a table name as SQL spells it"))?;

@@ -1,14 +1,14 @@
 //! `migrate`: the statements that take a database from what it has to what the file asks for.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use backon::{ConstantBuilder, Retryable};
 use base64::Engine;
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 
 use super::bind::bind;
-use super::triggers;
-use crate::db::{DbError, Lock, literal};
+use super::triggers::{self, Role};
+use crate::db::{DbError, Lock, literal, pinned_settings};
 use crate::model::catalog::{Catalog, Column};
 use crate::model::spec::Spec;
 
@@ -16,10 +16,11 @@ use crate::model::spec::Spec;
 const MIGRATIONS: [&str; 1] = [include_str!("../../migrations/0001_schema.sql")];
 
 /// Functions are replaced whole whenever their text differs from what is installed.
-const FUNCTIONS: [&str; 5] = [
+const FUNCTIONS: [&str; 6] = [
     include_str!("../../sql/capture.sql"),
     include_str!("../../sql/access.sql"),
     include_str!("../../sql/resolve.sql"),
+    include_str!("../../sql/directory.sql"),
     include_str!("../../sql/upkeep.sql"),
     include_str!("../../sql/privileges.sql"),
 ];
@@ -28,6 +29,16 @@ pub struct Definition {
     pub spec: Spec,
     pub catalog: Catalog,
     functions: String,
+}
+
+#[derive(Clone, Copy)]
+pub enum Wish<'a> {
+    File {
+        spec: &'a Spec,
+        new_epoch: bool,
+    },
+    /// What is stored, on today's tables, with no column exposed that was not before.
+    Repair,
 }
 
 #[derive(Default)]
@@ -98,7 +109,15 @@ fn digest(text: &str) -> String {
     base64::prelude::BASE64_STANDARD.encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, text.as_bytes()))
 }
 
-pub async fn plan(client: &Client, spec: &Spec, new_epoch: bool) -> Result<Plan> {
+/// What `migrate` would do.
+pub async fn preview(client: &Client, wish: Wish<'_>) -> Result<Plan> {
+    client.batch_execute("begin").await?;
+    let plan = plan(client, wish).await;
+    client.batch_execute("rollback").await?;
+    plan
+}
+
+async fn plan(client: &Client, wish: Wish<'_>) -> Result<Plan> {
     let server = client
         .query_typed_one("select current_setting('server_version_num')::int, getdatabaseencoding()::text", &[])
         .await?;
@@ -110,7 +129,15 @@ pub async fn plan(client: &Client, spec: &Spec, new_epoch: bool) -> Result<Plan>
     let version = schema_version(client).await?;
     ensure!(version <= MIGRATIONS.len(), "a newer Rowcast set up this database: upgrade this one");
     let stored = stored_definition(client).await?;
-    let binding = bind(client, spec).await?;
+    let (spec, new_epoch) = match (wish, &stored) {
+        (Wish::File { spec, new_epoch }, _) => (spec, new_epoch),
+        (Wish::Repair, Some(stored)) => (stored.check_serves(&stored.spec).map(|()| &stored.spec)?, false),
+        (Wish::Repair, None) => bail!("Rowcast is not installed in this database"),
+    };
+    let mut binding = bind(client, spec).await?;
+    if let (Wish::Repair, Some(stored)) = (wish, &stored) {
+        expose_no_more(&mut binding.catalog, &stored.catalog);
+    }
     let mut plan = Plan { missing_indexes: binding.missing_indexes, ..Plan::default() };
 
     if version == 0 {
@@ -134,10 +161,13 @@ pub async fn plan(client: &Client, spec: &Spec, new_epoch: bool) -> Result<Plan>
     plan.step("installed the SQL functions", has_new_functions.then_some(functions));
     plan.step(
         "removed the triggers of tables that are no longer watched",
-        triggers::strays(client, &binding.shapes).await?,
+        triggers::strays(client, &binding.shapes, &binding.watched).await?,
     );
     for shape in &binding.shapes {
-        plan.step(format!("installed the triggers on {}", shape.name), triggers::mend(shape));
+        plan.step(format!("installed the triggers on {}", shape.name), triggers::mend(shape, Role::Resource));
+    }
+    for shape in &binding.watched {
+        plan.step(format!("watching {} for the directory", shape.name), triggers::mend(shape, Role::Directory));
     }
     if has_new_functions
         || stored.as_ref().is_none_or(|stored| stored.spec != *spec || stored.catalog != binding.catalog)
@@ -145,8 +175,28 @@ pub async fn plan(client: &Client, spec: &Spec, new_epoch: bool) -> Result<Plan>
         let change = format!("stored {} resource(s) and {} grant(s)", spec.resources.len(), spec.grants.len());
         plan.step(change, store(spec, &binding.catalog, &functions_digest)?);
     }
+    // From then on only the sequencer lists, since it alone knows how far the tables' changes have been applied.
+    let has_queries = |catalog: &Catalog| catalog.directory.queries.iter().any(Option::is_some);
+    let is_first_listing = has_queries(&binding.catalog) && stored.is_none_or(|stored| !has_queries(&stored.catalog));
+    let listing = format!(
+        "{} select count(*) from ({}) changes;",
+        pinned_settings("local"),
+        binding.catalog.directory.relist(None)
+    );
+    plan.step("listed the directory", is_first_listing.then_some(listing));
     plan.step("ended the epoch: every client will refetch", new_epoch.then(|| "delete from rowcast.epoch;".into()));
     Ok(plan)
+}
+
+/// A column keeps its standing by name, and within a table that was not replaced, by number too.
+fn expose_no_more(catalog: &mut Catalog, earlier: &Catalog) {
+    for (resource, before) in catalog.resources.values_mut().zip(earlier.resources.values()) {
+        let is_replaced = resource.oid != before.oid;
+        for column in &mut resource.columns {
+            let is_same = |old: &Column| old.name == column.name && (is_replaced || old.number == column.number);
+            column.exposed &= before.columns.iter().any(|old| old.exposed && is_same(old));
+        }
+    }
 }
 
 fn store(spec: &Spec, catalog: &Catalog, functions_digest: &str) -> Result<Vec<String>> {
@@ -176,7 +226,7 @@ fn store(spec: &Spec, catalog: &Catalog, functions_digest: &str) -> Result<Vec<S
 }
 
 /// Plans and applies in one transaction, one `migrate` at a time.
-pub async fn migrate(client: &Client, spec: &Spec, new_epoch: bool) -> Result<Plan> {
+pub async fn migrate(client: &Client, wish: Wish<'_>) -> Result<Plan> {
     let attempt = || async {
         // Writers queue behind a waiting `create trigger`, so it waits only briefly, and tries again.
         client
@@ -186,7 +236,7 @@ pub async fn migrate(client: &Client, spec: &Spec, new_epoch: bool) -> Result<Pl
             ))
             .await?;
         let outcome = async {
-            let plan = plan(client, spec, new_epoch).await?;
+            let plan = plan(client, wish).await?;
             client
                 .batch_execute(&(plan.statements.join("\n") + "\nnotify rowcast_outbox; commit;"))
                 .await

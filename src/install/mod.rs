@@ -2,8 +2,11 @@
 
 mod bind;
 mod check;
+mod directory;
+mod draft;
 mod migrate;
 pub mod shape;
 mod triggers;
 
-pub use migrate::{migrate, plan, required_definition};
+pub use draft::draft;
+pub use migrate::{Wish, migrate, preview, required_definition};

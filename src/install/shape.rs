@@ -87,7 +87,10 @@ impl Part {
     }
 }
 
-pub use super::triggers::{ROW_TRIGGER, TRUNCATE_TRIGGER};
+pub const ROW_TRIGGER: &str = "rowcast_capture";
+pub const TRUNCATE_TRIGGER: &str = "rowcast_truncate";
+/// The row trigger of a table that the directory watches.
+pub const WATCH_TRIGGER: &str = "rowcast_watch";
 
 /// The shape of each named table, or `None` where there is no such table.
 pub async fn shapes(client: &Client, tables: &[&str]) -> Result<Vec<Option<Shape>>, DbError> {

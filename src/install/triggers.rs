@@ -4,23 +4,30 @@ use anyhow::Result;
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
-use super::shape::Shape;
+use super::shape::{ROW_TRIGGER, Shape, TRUNCATE_TRIGGER, WATCH_TRIGGER};
 use crate::db::literal;
 
-pub const ROW_TRIGGER: &str = "rowcast_capture";
-pub const TRUNCATE_TRIGGER: &str = "rowcast_truncate";
+/// Why a table has triggers. It may have both sets.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Resource,
+    Directory,
+}
 
 /// Statements that add what the table lacks.
-pub fn mend(shape: &Shape) -> Vec<String> {
-    let root = &shape.parts[0];
+pub fn mend(shape: &Shape, role: Role) -> Vec<String> {
+    let (on_row, on_truncate, capture) = match role {
+        Role::Resource => (ROW_TRIGGER, TRUNCATE_TRIGGER, "capture"),
+        Role::Directory => (WATCH_TRIGGER, "rowcast_watch_truncate", "capture_watched"),
+    };
     let mut wanted = Vec::new();
     // Partitions inherit row triggers, but not statement triggers.
-    if !shape.parts.iter().all(|part| part.has(ROW_TRIGGER)) {
-        wanted.push((root, ROW_TRIGGER, "after insert or update or delete", "row", "capture"));
+    if !shape.parts.iter().all(|part| part.has(on_row)) {
+        wanted.push((&shape.parts[0], on_row, "after insert or update or delete", "row", capture));
     }
     for part in &shape.parts {
-        let mut own = vec![(TRUNCATE_TRIGGER, "after truncate", "capture")];
-        if part.kind == 'p' {
+        let mut own = vec![(on_truncate, "after truncate", capture)];
+        if part.kind == 'p' && role == Role::Resource {
             own.extend([
                 ("rowcast_update_begins", "before update", "mark_update"),
                 ("rowcast_update_ends", "after update", "mark_update"),
@@ -41,10 +48,15 @@ pub fn mend(shape: &Shape) -> Vec<String> {
     statements.collect()
 }
 
-/// Statements that drop Rowcast's triggers from every table but these.
-pub async fn strays(client: &Client, shapes: &[Shape]) -> Result<Vec<String>> {
-    let kept: Vec<u32> = shapes.iter().flat_map(|shape| &shape.parts).map(|part| part.oid).collect();
-    let sql = "select format('drop trigger %I on %s;', tgname, tgrelid::regclass) from pg_trigger join pg_proc p on p.oid = tgfoid
-               where p.pronamespace = to_regnamespace('rowcast') and starts_with(tgname, 'rowcast_') and tgparentid = 0 and tgrelid <> all ($1)";
-    Ok(client.query_typed(sql, &[(&kept, Type::OID_ARRAY)]).await?.iter().map(|row| row.get(0)).collect())
+/// Statements that drop Rowcast's triggers from every table but the resources' and the directory's.
+pub async fn strays(client: &Client, resources: &[Shape], watched: &[Shape]) -> Result<Vec<String>> {
+    let parts =
+        |shapes: &[Shape]| -> Vec<u32> { shapes.iter().flat_map(|shape| &shape.parts).map(|part| part.oid).collect() };
+    let sql = "select format('drop trigger %I on %s;', tgname, tgrelid::regclass)
+               from pg_trigger join pg_proc p on p.oid = tgfoid
+               where p.pronamespace = to_regnamespace('rowcast') and starts_with(tgname, 'rowcast_') and tgparentid = 0
+                   and tgrelid <> all (case when proname = 'capture_watched' then $2 else $1 end)";
+    let rows =
+        client.query_typed(sql, &[(&parts(resources), Type::OID_ARRAY), (&parts(watched), Type::OID_ARRAY)]).await?;
+    Ok(rows.iter().map(|row| row.get(0)).collect())
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Text;
+use super::directory::Directory;
 use super::grant::Grant;
 use super::spec::EventSpec;
 
@@ -13,6 +14,7 @@ pub struct Catalog {
     pub resources: BTreeMap<Text, Resource>,
     /// The file's grants, which hold in every tenant.
     pub grants: Vec<Grant>,
+    pub directory: Directory,
     pub notify: bool,
 }
 

@@ -11,7 +11,7 @@ use secrecy::SecretString;
 use serde::{Deserialize, Deserializer};
 
 use super::Text;
-use super::spec::{GrantSpec, ResourceSpec, Spec};
+use super::spec::{DirectorySpec, GrantSpec, ResourceSpec, Spec};
 use super::spelling::nearest;
 
 #[derive(Debug, Default, Deserialize)]
@@ -25,6 +25,7 @@ pub struct Config {
     pub limits: Limits,
     resources: BTreeMap<Text, ResourceSpec>,
     grants: Vec<GrantSpec>,
+    directory: DirectorySpec,
 }
 
 #[derive(Debug, Deserialize)]
@@ -61,9 +62,28 @@ pub struct Auth {
     pub audience: Option<String>,
     pub subject_claim: String,
     pub tenant_claim: String,
+    pub tenant_from_membership: bool,
+    /// A filter over a JWT's claims.
+    pub require: Option<String>,
     pub read_scope: String,
     pub write_scope: String,
     pub cookie: Option<String>,
+    pub forward: Option<Forward>,
+}
+
+/// The members of the application's reply count as claims.
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Forward {
+    pub url: String,
+    pub subject_claim: String,
+    pub tenant_claim: String,
+    pub tenant_from_membership: bool,
+    pub require: Option<String>,
+    #[serde(deserialize_with = "duration")]
+    pub timeout: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub cache: Duration,
 }
 
 #[derive(Debug, Deserialize)]
@@ -78,6 +98,8 @@ pub struct Replay {
 pub struct Capture {
     pub notify: bool,
     pub bulk_rows: usize,
+    /// Run `migrate` again when a table or a trigger has been dropped.
+    pub repair: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -124,7 +146,24 @@ impl Default for Auth {
             tenant_claim: "tenant".into(),
             read_scope: "rowcast:read".into(),
             write_scope: "rowcast:write".into(),
+            tenant_from_membership: false,
+            require: None,
             cookie: None,
+            forward: None,
+        }
+    }
+}
+
+impl Default for Forward {
+    fn default() -> Self {
+        Self {
+            url: String::new(),
+            subject_claim: "id".into(),
+            tenant_claim: "tenant".into(),
+            tenant_from_membership: false,
+            require: None,
+            timeout: Duration::from_secs(2),
+            cache: Duration::from_secs(5),
         }
     }
 }
@@ -137,7 +176,7 @@ impl Default for Replay {
 
 impl Default for Capture {
     fn default() -> Self {
-        Self { notify: true, bulk_rows: 100_000 }
+        Self { notify: true, bulk_rows: 100_000, repair: false }
     }
 }
 
@@ -194,7 +233,12 @@ impl Config {
     }
 
     pub fn spec(&self) -> Spec {
-        Spec { resources: self.resources.clone(), grants: self.grants.clone(), notify: self.capture.notify }
+        Spec {
+            resources: self.resources.clone(),
+            grants: self.grants.clone(),
+            directory: self.directory.clone(),
+            notify: self.capture.notify,
+        }
     }
 }
 

@@ -74,6 +74,11 @@ impl Grant {
             || self.capability == wanted
     }
 
+    /// It comes from the directory, which alone says when it goes.
+    pub fn is_listed(&self) -> bool {
+        self.id.starts_with("listed-")
+    }
+
     pub fn covers(&self, resource: &str) -> bool {
         self.resource.as_ref().is_none_or(|name| name == resource)
     }

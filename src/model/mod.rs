@@ -3,6 +3,7 @@
 pub mod catalog;
 pub mod config;
 pub mod cursor;
+pub mod directory;
 pub mod entry;
 pub mod grant;
 pub mod path;

@@ -147,6 +147,12 @@ pub fn write_member(out: &mut Vec<u8>, name: &str, json: &str) {
     out.extend_from_slice(json.as_bytes());
 }
 
+/// A member of a JSON object.
+pub fn member<'a>(json: &'a str, name: &str) -> Option<&'a str> {
+    let Members(members) = serde_json::from_str(json).ok()?;
+    members.into_iter().rfind(|(found, _)| found == name).map(|(_, value)| value.get())
+}
+
 /// A JSON string's content, or any other value's own text. Null is `None`.
 pub fn plain_text(json: &str) -> Option<Cow<'_, str>> {
     match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {

@@ -16,7 +16,24 @@ use super::grant::{Capability, Effect};
 pub struct Spec {
     pub resources: BTreeMap<Text, ResourceSpec>,
     pub grants: Vec<GrantSpec>,
+    pub directory: DirectorySpec,
     pub notify: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DirectorySpec {
+    pub users: Option<String>,
+    pub members: Option<String>,
+    pub grants: Option<String>,
+    pub watch: Vec<WatchSpec>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WatchSpec {
+    pub table: String,
+    pub tenant: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use tokio_postgres::types::Type;
 
 use super::RecordError;
 use super::select::Selection;
-use crate::access::{self, Era, Patience, Principal, Resolver};
+use crate::access::{self, Era, Lapse, Patience, Principal, Resolver};
 use crate::auth::Caller;
 use crate::db::{Database, DbError, pinned_settings};
 use crate::model::catalog::{Health, Resource};
@@ -37,7 +37,9 @@ pub(super) struct Admission {
     pub principal: Arc<Principal>,
     pub head: i64,
     access_version: i64,
-    /// Transactions that may yet retire or move a grant that counts here.
+    /// It stands unless the directory is about to add the user.
+    lapse: Option<Lapse>,
+    /// Transactions that may yet change the directory, or retire or move a grant that counts here.
     unsettled: Vec<String>,
     /// False if there were too many to list.
     is_complete: bool,
@@ -176,7 +178,8 @@ impl<'a> Records<'a> {
             return Err(RecordError::Stale);
         };
         let principal = resolution.principal;
-        if let Some(lapse) = principal.lapse(self.caller.credential) {
+        let lapse = principal.lapse(self.caller.credential);
+        if let Some(lapse) = lapse.filter(|lapse| *lapse != Lapse::UserRemoved || resolution.unlisted.is_empty()) {
             return Err(RecordError::Lapsed(lapse));
         }
         let shared: Vec<&Resource> =
@@ -187,9 +190,15 @@ impl<'a> Records<'a> {
                 resource.table == row.get::<_, &str>(1) && self.vacates_key(resource, row.get(2), row.get(3))
             })
         };
-        let unsettled = rows.iter().filter(|row| !is_complete || vacates(row)).map(|row| row.get(0)).collect();
+        let unsettled = rows
+            .iter()
+            .filter(|row| !is_complete || vacates(row))
+            .map(|row| row.get(0))
+            .chain(resolution.unlisted)
+            .collect();
         Ok(Admission {
             principal,
+            lapse,
             head: resolution.head,
             access_version: resolution.access_version,
             unsettled,
@@ -223,6 +232,10 @@ impl<'a> Records<'a> {
                 }
             },
         };
-        if admission.is_complete && version == admission.access_version { Ok(()) } else { Err(RecordError::Stale) }
+        if admission.is_complete && version == admission.access_version {
+            admission.lapse.map_or(Ok(()), |lapse| Err(RecordError::Lapsed(lapse)))
+        } else {
+            Err(RecordError::Stale)
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The product, tested from outside: the real binary, a real PostgreSQL and real sockets.
 
 mod access;
+mod adoption;
 mod api;
 mod commands;
 mod demo;

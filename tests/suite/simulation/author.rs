@@ -20,6 +20,7 @@ pub struct Author {
     pub state: State,
     tokens: Vec<Caller>,
     grants_made: u32,
+    uses_directory: bool,
 }
 
 fn table(depth: usize) -> String {
@@ -32,16 +33,18 @@ fn values(key: Key, row: &Row) -> String {
 }
 
 impl Author {
-    pub fn new(seed: u64, callers: &[Caller]) -> Self {
+    pub fn new(seed: u64, callers: &[Caller], uses_directory: bool) -> Self {
         let tokens = callers.iter().filter(|caller| caller.token.is_some()).cloned().collect();
-        Self { random: StdRng::seed_from_u64(seed), state: State::default(), tokens, grants_made: 0 }
+        Self { random: StdRng::seed_from_u64(seed), state: State::default(), tokens, grants_made: 0, uses_directory }
     }
 
     pub fn transaction(&mut self) -> String {
         let (before, mut sql) = (self.state.clone(), String::new());
         for _ in 0..self.pick([1, 1, 2, 4, 8]) {
-            sql += &std::iter::repeat_with(|| self.statement()).flatten().next().unwrap();
-            sql += ";\n";
+            let statement = std::iter::repeat_with(|| self.statement()).flatten().next().unwrap();
+            if !(self.uses_directory && statement.contains("rowcast.")) {
+                sql += &(statement + ";\n");
+            }
         }
         // A list that leaves its tenant loses its grants by itself. The contract is silent on the rest.
         for (number, grant) in self.state.grants.clone() {
@@ -50,9 +53,9 @@ impl Author {
             };
             let stood = before.grants.get(&number).is_some_and(|earlier| earlier.record == grant.record);
             let revocation = self.revoke(number);
-            sql += if key.0 == 0 && stood { "" } else { &revocation };
+            sql += if self.uses_directory || (key.0 == 0 && stood) { "" } else { &revocation };
         }
-        sql
+        if self.uses_directory { sql + &super::directory::writes(&before, &self.state) } else { sql }
     }
 
     fn pick<T>(&mut self, choices: impl IntoIterator<Item = T>) -> T {
@@ -164,9 +167,8 @@ impl Author {
         if depth == Some(1) && !denies && !subject.starts_with("tokens/") {
             return None;
         }
-        let target = depth.map_or("*".into(), |depth| {
-            RESOURCES[depth].to_owned() + &record.map_or(String::new(), |id| format!("/{id}"))
-        });
+        let grant = Grant { tenant, subject: subject.clone(), depth, record, denies, filter };
+        let target = grant.target();
         self.grants_made += 1;
         let sql = format!(
             "insert into grant_numbers select {}, rowcast.{}('{tenant}', '{subject}', '{target}', filter => {})",
@@ -174,7 +176,7 @@ impl Author {
             if denies { "deny" } else { "allow" },
             filter.map_or("null".into(), |filter| format!("'{}'", FILTERS[filter])),
         );
-        self.state.grants.insert(self.grants_made, Grant { tenant, subject, depth, record, denies, filter });
+        self.state.grants.insert(self.grants_made, grant);
         Some(sql)
     }
 

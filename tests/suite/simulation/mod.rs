@@ -3,6 +3,7 @@
 //! `ROWCAST_SEEDS=100` runs more seeds than CI does.
 
 mod author;
+mod directory;
 mod model;
 mod replica;
 
@@ -14,16 +15,20 @@ use self::model::{Caller, RULES, SCHEMA};
 use self::replica::Replica;
 use crate::support::*;
 
-fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("ROWCAST_SEEDS").map_or(2, |count| count.parse().unwrap())
+/// Each seed runs twice: with access from the SQL functions, and from `[directory]`.
+fn seeds() -> impl Iterator<Item = (u64, bool)> {
+    let count = std::env::var("ROWCAST_SEEDS").map_or(2, |count| count.parse().unwrap());
+    (0..count).flat_map(|seed| [(seed, false), (seed, true)])
 }
 
 /// Each caller with their bearer token.
-async fn cast(world: &World) -> Vec<(Caller, String)> {
+async fn cast(world: &World, uses_directory: bool) -> Vec<(Caller, String)> {
     let mut cast = Vec::new();
     for tenant in TENANTS {
         for user in USERS {
-            world.sql(&format!("select rowcast.put_user('{tenant}', '{user}')")).await;
+            if !uses_directory {
+                world.sql(&format!("select rowcast.put_user('{tenant}', '{user}')")).await;
+            }
             cast.extend(
                 [true, false]
                     .map(|side_effects| (Caller { tenant, user, token: None, side_effects }, jwt(tenant, user))),
@@ -40,18 +45,19 @@ async fn cast(world: &World) -> Vec<(Caller, String)> {
     cast
 }
 
-async fn stage(seed: u64) -> (World, Gateway, Vec<(Caller, String)>, Author) {
-    let world = World::new(&format!("{SCHEMA}; {GRANT_NUMBERS}"), RULES).await;
-    let cast = cast(&world).await;
-    let author = Author::new(seed, &cast.iter().map(|(caller, _)| caller.clone()).collect::<Vec<_>>());
+async fn stage(seed: u64, uses_directory: bool) -> (World, Gateway, Vec<(Caller, String)>, Author) {
+    let (schema, rules) = if uses_directory { (directory::SCHEMA, directory::RULES) } else { (GRANT_NUMBERS, "") };
+    let world = World::new(&format!("{SCHEMA}; {schema}"), &format!("{RULES}{rules}")).await;
+    let cast = cast(&world, uses_directory).await;
+    let author = Author::new(seed, &cast.iter().map(|(caller, _)| caller.clone()).collect::<Vec<_>>(), uses_directory);
     let gateway = world.serve().await;
     (world, gateway, cast, author)
 }
 
 #[tokio::test]
 async fn no_event_is_leaked_or_missed() {
-    for seed in seeds() {
-        let (world, gateway, cast, mut author) = stage(seed).await;
+    for (seed, uses_directory) in seeds() {
+        let (world, gateway, cast, mut author) = stage(seed, uses_directory).await;
         let mut clients = Vec::new();
         for (caller, token) in &cast {
             clients.push((caller, Replica::open(&gateway, token, caller.side_effects).await));
@@ -99,8 +105,8 @@ async fn no_event_is_leaked_or_missed() {
 
 #[tokio::test]
 async fn clients_that_list_while_writers_run_converge_on_what_get_returns() {
-    for seed in seeds() {
-        let (world, gateway, cast, mut author) = stage(1000 + seed).await;
+    for (seed, uses_directory) in seeds() {
+        let (world, gateway, cast, mut author) = stage(1000 + seed, uses_directory).await;
         for round in 0..6 {
             let write = async {
                 let session = world.session().await;

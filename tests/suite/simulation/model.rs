@@ -31,7 +31,7 @@ pub struct Row {
     pub name: u32,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Grant {
     pub tenant: &'static str,
     pub subject: String,
@@ -39,6 +39,13 @@ pub struct Grant {
     pub record: Option<u32>,
     pub denies: bool,
     pub filter: Option<usize>,
+}
+
+impl Grant {
+    pub fn target(&self) -> String {
+        let record = self.record.map_or(String::new(), |id| format!("/{id}"));
+        self.depth.map_or("*".into(), |depth| RESOURCES[depth].to_owned() + &record)
+    }
 }
 
 #[derive(Clone, Default)]

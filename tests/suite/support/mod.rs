@@ -16,7 +16,7 @@ pub use relay::Relay;
 pub use serde_json::{Value, json};
 pub use stream::{Event, Stream, summary};
 pub use tokio::process::Command;
-pub use world::{CLUSTER, SECRET, Session, World};
+pub use world::{CLUSTER, SECRET, Session, World, merge};
 
 pub const NOTHING: [&str; 0] = [];
 

@@ -49,7 +49,7 @@ impl Session {
     }
 }
 
-fn merge(base: &mut toml::Table, extra: toml::Table) {
+pub fn merge(base: &mut toml::Table, extra: toml::Table) {
     for (key, value) in extra {
         match (base.get_mut(&key), value) {
             (Some(toml::Value::Table(base)), toml::Value::Table(extra)) => merge(base, extra),
