@@ -46,6 +46,16 @@ need_node() {
   [ client/node_modules/.package-lock.json -nt client/package-lock.json ] || npm ci --prefix client --no-audit --no-fund
 }
 
+need_cargo_deny() {
+  has cargo-deny && return
+  echo "Installing cargo-deny into target." >&2
+  if has micromamba; then
+    micromamba create --quiet --yes --prefix "$PWD/target/deny" --channel conda-forge cargo-deny
+  else
+    cargo install --quiet --locked --root target/deny cargo-deny
+  fi
+}
+
 need_schemathesis() {
   has schemathesis && return
   python3 -c 'import ensurepip' 2>/dev/null || install_package Python "python3 python3-venv" python
@@ -54,4 +64,4 @@ need_schemathesis() {
   target/tools/bin/pip install --quiet 'schemathesis>=4.32,<5'
 }
 
-PATH="$PATH:$HOME/.cargo/bin:/usr/sbin:$PWD/target/tools/bin"
+PATH="$PATH:$HOME/.cargo/bin:/usr/sbin:$PWD/target/tools/bin:$PWD/target/deny/bin"

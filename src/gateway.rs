@@ -17,7 +17,7 @@ use crate::http::tls::Certificate;
 use crate::http::{App, admin, server};
 use crate::install::{self, Wish};
 use crate::metrics::METRICS;
-use crate::model::catalog::Health;
+
 use crate::model::config::Config;
 
 pub struct Addresses {
@@ -99,10 +99,8 @@ async fn repair(database: &Database, hub: &Hub) -> Infallible {
     let mut was_broken = false;
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        let is_broken = hub.era().is_some_and(|era| {
-            let catalog = &era.rules.catalog;
-            catalog.directory.is_blind || catalog.resources.values().any(|resource| resource.health != Health::Watched)
-        });
+        let is_blind = hub.era().is_some_and(|era| era.rules.catalog.directory.is_blind);
+        let is_broken = is_blind || METRICS.unwatched_resources.get() > 0;
         if std::mem::replace(&mut was_broken, is_broken) && is_broken && METRICS.is_sequencer.get() == 1 {
             was_broken = false;
             let mend = async { install::migrate(&database.direct.connect().await?.client, Wish::Repair).await };

@@ -9,13 +9,13 @@
 //! | Module | Job |
 //! | --- | --- |
 //! | `cli` | One file a command. |
-//! | `gateway` | Puts the parts together and runs them until told to stop. |
-//! | `http` | Listeners, routes, errors, limits, TLS. |
+//! | `gateway`, `doctor` | Puts the parts together and runs them; checks an installation. |
+//! | `http` | Listeners, routes, errors, limits, TLS, the console. |
 //! | `feed` | Rings, the subscriber index, the two encoders, a stream's life. |
 //! | `records`, `manage` | Reading and writing records; users, grants and tokens. |
 //! | `auth` | A token becomes a caller. |
-//! | `capture` | Waking, sequencing, the log. |
-//! | `install` | `migrate`: the schema, the triggers, the file bound to tables. |
+//! | `capture` | Waking, sequencing, the directory, the log. |
+//! | `install` | `init`, `migrate` and `uninstall`: the schema, the triggers, the file bound to tables. |
 //! | `access` | Rules, a caller's rights, the decision, the resolver. |
 //! | `db` | Connections, TLS to PostgreSQL, the private cluster. |
 //! | `filter` | The CEL subset. |
@@ -26,6 +26,7 @@ mod auth;
 mod capture;
 pub mod cli;
 pub mod db;
+mod doctor;
 mod feed;
 pub mod filter;
 mod gateway;

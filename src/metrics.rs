@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use prometheus::core::Collector;
 use prometheus::{Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts};
 
+use crate::model::entry::Reset;
+
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
 pub struct Metrics {
@@ -21,6 +23,8 @@ pub struct Metrics {
     pub pool_connections: IntGaugeVec,
     pub is_sequencer: IntGauge,
     pub is_ready: IntGauge,
+    pub is_directory_failing: IntGauge,
+    pub unwatched_resources: IntGauge,
     pub outbox_rows: IntGauge,
     pub outbox_age: Gauge,
 }
@@ -37,15 +41,18 @@ fn latency(name: &str, help: &str) -> Histogram {
     registered(Histogram::with_opts(HistogramOpts::new(name, help).buckets(buckets)))
 }
 
-fn counters(name: &str, help: &str, label: &str) -> IntCounterVec {
-    registered(IntCounterVec::new(Opts::new(name, help), &[label]))
+/// The values start at zero, or Prometheus would miss their first increase.
+fn counters(name: &str, help: &str, label: &str, values: &[&str]) -> IntCounterVec {
+    let counters = registered(IntCounterVec::new(Opts::new(name, help), &[label]));
+    values.iter().for_each(|value| counters.with_label_values(&[value]).reset());
+    counters
 }
 
 impl Metrics {
     fn new() -> Self {
         let counter = |name: &str, help: &str| registered(IntCounter::new(name, help));
         let gauge = |name: &str, help: &str| registered(IntGauge::new(name, help));
-        let lookups = counters("rowcast_resolver_lookups_total", "Lookups of a caller's rights.", "result");
+        let lookups = counters("rowcast_resolver_lookups_total", "Lookups of a caller's rights.", "result", &[]);
         Self {
             fanout_latency: latency(
                 "rowcast_fanout_latency_seconds",
@@ -58,9 +65,24 @@ impl Metrics {
             changes: counter("rowcast_changes_total", "Net changes that this gateway sequenced."),
             deliveries: counter("rowcast_deliveries_total", "Record events handed to sockets."),
             streams: gauge("rowcast_streams", "Open streams."),
-            resumes: counters("rowcast_resumes_total", "Streams opened with a cursor.", "result"),
-            resets: counters("rowcast_resets_total", "stream.reset frames sent.", "reason"),
-            responses: counters("rowcast_http_responses_total", "Responses on the public listener.", "status"),
+            resumes: counters(
+                "rowcast_resumes_total",
+                "Streams opened with a cursor.",
+                "result",
+                &["resumed", "refused"],
+            ),
+            resets: counters(
+                "rowcast_resets_total",
+                "stream.reset frames sent.",
+                "reason",
+                &Reset::ALL.map(Reset::as_str),
+            ),
+            responses: counters(
+                "rowcast_http_responses_total",
+                "Responses on the public listener.",
+                "status",
+                &["200", "401", "429", "500", "503"],
+            ),
             resolver_hits: lookups.with_label_values(&["hit"]),
             resolver_misses: lookups.with_label_values(&["miss"]),
             pool_connections: registered(IntGaugeVec::new(
@@ -69,6 +91,11 @@ impl Metrics {
             )),
             is_sequencer: gauge("rowcast_sequencer", "1 if this gateway is the sequencer."),
             is_ready: gauge("rowcast_ready", "1 if this gateway is in touch with the database."),
+            is_directory_failing: gauge(
+                "rowcast_directory_failing",
+                "1 on the sequencer while a directory query fails.",
+            ),
+            unwatched_resources: gauge("rowcast_unwatched_resources", "Resources whose table or trigger is gone."),
             outbox_rows: gauge("rowcast_outbox_rows", "Unsequenced outbox rows, counted up to 100,000."),
             outbox_age: registered(Gauge::new("rowcast_outbox_oldest_seconds", "Age of the oldest of those rows.")),
         }

@@ -12,6 +12,7 @@ use super::log::{self, Pages};
 use crate::access::Era;
 use crate::db::DbError;
 use crate::metrics::METRICS;
+use crate::model::catalog::Health;
 
 pub struct Follower {
     sink: Arc<dyn Sink>,
@@ -68,6 +69,9 @@ impl Follower {
             }
             if !is_same_epoch || stamp != self.stamp {
                 let observed = Observed::load(client).await?.ok_or(DbError::Behind)?;
+                let unwatched =
+                    observed.rules.catalog.resources.values().filter(|resource| resource.health != Health::Watched);
+                METRICS.unwatched_resources.set(unwatched.count() as i64);
                 self.sink.enter(Era { epoch, fingerprints: observed.fingerprints().into(), rules: observed.rules });
             }
             if is_same_epoch && trimmed > self.batch {

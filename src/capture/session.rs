@@ -12,7 +12,7 @@ use super::follower::Follower;
 use super::gate::{Gate, Pace};
 use super::sequencer::{Sequencer, Step};
 use super::{Sink, janitor};
-use crate::db::{Connection, Database, DbError, LOCK_SPACE, Lock, pinned_settings};
+use crate::db::{Connection, Database, DbError, Lock, pinned_settings};
 use crate::metrics::METRICS;
 
 /// A frozen or cut-off gateway loses its sessions, and so its locks, after this long.
@@ -47,6 +47,7 @@ impl Capture {
             }
             METRICS.is_ready.set(0);
             METRICS.is_sequencer.set(0);
+            METRICS.is_directory_failing.set(0);
             tracing::warn!(error = format!("{error:#}"), "lost the database; reconnecting");
             self.database.drop_idle_connections();
             tokio::time::sleep(pauses.next().unwrap_or_default()).await;
@@ -89,11 +90,9 @@ impl Capture {
         }
         // The old leader's working session may live on, in the middle of a batch.
         let fence = format!(
-            "select pg_terminate_backend(pid) from pg_locks where locktype = 'advisory' and granted
-             and (classid, objid, objsubid) = ({LOCK_SPACE}, {}, 2)
-             and database = (select oid from pg_database where datname = current_database());
+            "select pg_terminate_backend(pid) from ({}) holders;
              select pg_advisory_lock({}); unlisten rowcast_log; listen rowcast_outbox",
-            Lock::Work as i32,
+            Lock::Work.holders(),
             Lock::Work
         );
         work.client.batch_execute(&fence).await?;

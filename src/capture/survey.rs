@@ -155,7 +155,12 @@ impl Survey {
     pub async fn take(rows: RowStream, terms: &Terms<'_>) -> Result<Self, DbError> {
         let mut survey = Self::default();
         let mut rows = std::pin::pin!(rows);
+        let mut count = 0u64;
         while let Some(row) = rows.try_next().await? {
+            count += 1;
+            if count.is_multiple_of(250_000) {
+                tracing::info!(rows = count, "reading a backlog");
+            }
             let xid = row.get::<_, i64>(0) as u64;
             if survey.order.xids.last() != Some(&xid) {
                 survey.end_transaction(terms);

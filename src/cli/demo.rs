@@ -60,8 +60,9 @@ impl Demo {
         let psql = cluster.program("psql");
         gateway::run(config, members, stop, |addresses| {
             output::line(format!(
-                "\nRowcast is serving two sample households at {base}\n\n\
-                 Listen as Alex, of the household \"maple\":\n\n  \
+                "\nRowcast is serving two sample households at {base}\n\
+                 Open that in a browser to see their grocery lists side by side.\n\n\
+                 Or listen as Alex, of the household \"maple\":\n\n  \
                  curl -N {base}/api/events -H 'Authorization: Bearer {alex}'\n\n\
                  In another terminal, tick off the milk as Sam:\n\n  \
                  {psql} {url} -c \"select rowcast.act_as('sam'); update groceries set checked = not checked where name = 'Milk'\"\n\n\

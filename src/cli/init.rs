@@ -30,7 +30,7 @@ impl Init {
             path.display()
         );
         let connection = Target::parse(&self.database_url)?.connect().await?;
-        let draft = install::draft(&connection.client).await?;
+        let draft = output::with_progress("reading the tables", install::draft(&connection.client)).await?;
         let url = match std::env::var("ROWCAST_DATABASE_URL") {
             Ok(url) if url == self.database_url => "# url is taken from ROWCAST_DATABASE_URL.".into(),
             _ => format!("url = {}", toml::Value::from(self.database_url)),

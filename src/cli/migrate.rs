@@ -29,7 +29,7 @@ impl Migrate {
             output::line(format!("begin;\n{}\ncommit;", plan.statements.join("\n")));
             return Ok(());
         }
-        let plan = install::migrate(&connection.client, wish).await?;
+        let plan = output::with_progress("migrating", install::migrate(&connection.client, wish)).await?;
         output::line(if plan.changes.is_empty() {
             "up to date: nothing changed".into()
         } else {
@@ -37,7 +37,7 @@ impl Migrate {
         });
         if !plan.missing_indexes.is_empty() {
             output::line(format!(
-                "\nThese indexes would keep lists fast on large tables:\n  {}",
+                "\nThese indexes would keep large tables fast:\n  {}",
                 plan.missing_indexes.join("\n  ")
             ));
         }

@@ -1,6 +1,7 @@
 //! The command line: one file a command.
 
 mod demo;
+mod doctor;
 mod explain;
 mod grant;
 mod init;
@@ -8,14 +9,16 @@ mod key;
 mod migrate;
 mod output;
 mod serve;
+mod tail;
 mod token;
+mod uninstall;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, Parser};
+use clap::{Args, CommandFactory, Parser};
 use tracing_subscriber::EnvFilter;
 
 use crate::access::Rules;
@@ -44,6 +47,14 @@ enum Command {
     Grant(grant::Grant),
     /// Create, list and revoke service keys for the management API
     Key(key::Key),
+    /// Follow the record feed with a token
+    Tail(tail::Tail),
+    /// Check the installation, and say how to fix what is wrong
+    Doctor(doctor::Doctor),
+    /// Remove Rowcast's triggers and schema from the database
+    Uninstall(uninstall::Uninstall),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -120,6 +131,15 @@ impl Command {
             Self::Token(command) => command.run().await,
             Self::Grant(command) => command.run().await,
             Self::Key(command) => command.run().await,
+            Self::Tail(command) => command.run().await,
+            Self::Doctor(command) => command.run().await,
+            Self::Uninstall(command) => command.run().await,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "rowcast", &mut script);
+                output::line(String::from_utf8(script)?);
+                Ok(())
+            }
         }
     }
 }

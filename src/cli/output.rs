@@ -12,6 +12,17 @@ pub fn line(text: impl std::fmt::Display) {
     let _ = writeln!(std::io::stdout(), "{text}");
 }
 
+/// Says on stderr, every two seconds, that the work goes on.
+pub async fn with_progress<T>(doing: &str, work: impl Future<Output = T>) -> T {
+    let (started, mut work) = (std::time::Instant::now(), std::pin::pin!(work));
+    loop {
+        match tokio::time::timeout(std::time::Duration::from_secs(2), &mut work).await {
+            Ok(outcome) => return outcome,
+            Err(_) => eprintln!("still {doing} ({} s)", started.elapsed().as_secs()),
+        }
+    }
+}
+
 /// Control characters in users' text must not reach the terminal.
 pub fn printable(text: &str) -> String {
     text.chars().flat_map(|c| if c.is_control() { c.escape_debug().collect() } else { vec![c] }).collect()

@@ -26,7 +26,7 @@ pub fn pinned_settings(scope: &str) -> String {
 }
 
 /// The first half of every advisory lock's key: "rowc".
-pub const LOCK_SPACE: i32 = 0x726f_7763;
+const LOCK_SPACE: i32 = 0x726f_7763;
 
 /// The second half.
 #[derive(Clone, Copy)]
@@ -35,6 +35,18 @@ pub enum Lock {
     Leader = 2,
     Work = 3,
     Migrate = 4,
+}
+
+impl Lock {
+    /// SQL for the `pid` of each session that holds it in this database.
+    pub fn holders(self) -> String {
+        format!(
+            "select pid from pg_locks
+             where locktype = 'advisory' and granted and (classid, objid, objsubid) = ({LOCK_SPACE}, {}, 2)
+                 and database = (select oid from pg_database where datname = current_database())",
+            self as i32
+        )
+    }
 }
 
 impl std::fmt::Display for Lock {

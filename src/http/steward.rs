@@ -35,7 +35,7 @@ impl FromRequestParts<Arc<App>> for Steward {
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Reply<Self> {
         let auth = Authenticated::from_request_parts(parts, app).await?;
-        let Path(path) = Path::<Map<String, String>>::from_request_parts(parts, app).await?;
+        let Path(mut path) = Path::<Map<String, String>>::from_request_parts(parts, app).await?;
         if path.values().any(|id| id.is_empty() || id.contains('\0')) {
             return Err(ApiError::new(Code::InvalidArgument, "an id cannot be empty or hold a NUL character"));
         }
@@ -44,6 +44,9 @@ impl FromRequestParts<Arc<App>> for Steward {
             return Ok(Self { app: app.clone(), rules, path, caller: None, is_administrator: true });
         };
         let caller = auth.caller(app, Capability::Read)?.clone();
+        if path["tenant"] == "-" {
+            path.insert("tenant".into(), caller.identity.tenant.to_string());
+        }
         Resolver::await_directory(&app.database).await?;
         let lease = app.database.lease().await?;
         let principal = Resolver::load(&lease, &rules, &caller.identity).await?;

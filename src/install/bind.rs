@@ -39,7 +39,7 @@ pub async fn bind(client: &Client, spec: &Spec) -> Result<Binding> {
     }
     catalog.grants = check::grants(&catalog, &spec.grants)?;
     let watched;
-    (catalog.directory, watched) = directory::bind(client, &spec.directory).await?;
+    (catalog.directory, watched) = directory::bind(client, &spec.directory, &mut missing_indexes).await?;
     Ok(Binding { catalog, shapes, watched, missing_indexes })
 }
 

@@ -11,15 +11,21 @@ use crate::model::directory::{Directory, Query, Watch};
 use crate::model::spec::DirectorySpec;
 use crate::model::spelling::nearest;
 
+type Names = &'static [&'static str];
+
 /// Each query's name, the columns that it needs, and the others that it may have (`None` is any).
-const COLUMNS: [(&str, &[&str], Option<&[&str]>); 3] = [
+const COLUMNS: [(&str, Names, Option<Names>); 3] = [
     ("users", &["tenant", "id"], None),
     ("members", &["tenant", "group_id", "user_id"], Some(&[])),
     ("grants", &["tenant", "subject", "target"], Some(&["capability", "effect", "filter"])),
 ];
 
 /// It needs a transaction. Returns the watched tables' shapes too.
-pub async fn bind(client: &Client, spec: &DirectorySpec) -> Result<(Directory, Vec<Shape>)> {
+pub async fn bind(
+    client: &Client,
+    spec: &DirectorySpec,
+    missing_indexes: &mut Vec<String>,
+) -> Result<(Directory, Vec<Shape>)> {
     let (mut directory, mut shapes) = (Directory { can_rewind: true, ..Directory::default() }, Vec::new());
     let mut tables: Vec<(String, &str, Option<&str>)> = Vec::new();
     for (place, watch) in spec.watch.iter().enumerate() {
@@ -40,7 +46,7 @@ pub async fn bind(client: &Client, spec: &DirectorySpec) -> Result<(Directory, V
     for (place, table, tenant) in tables {
         let shape = find_table(client, table).await.context(place.clone())?;
         if shapes.iter().all(|known: &Shape| known.oid != shape.oid) {
-            directory.watch.push(watch(client, &shape, tenant).await.context(place)?);
+            directory.watch.push(watch(client, &shape, tenant, missing_indexes).await.context(place)?);
             shapes.push(shape);
         }
     }
@@ -104,7 +110,13 @@ async fn dependencies(client: &Client, shadows: &str, query: &Query) -> Result<V
     Ok(rows?.iter().map(|row| row.get(0)).collect())
 }
 
-async fn watch(client: &Client, shape: &Shape, tenant: Option<&str>) -> Result<Watch> {
+async fn watch(
+    client: &Client,
+    shape: &Shape,
+    tenant: Option<&str>,
+    missing_indexes: &mut Vec<String>,
+) -> Result<Watch> {
+    let (indexes, _) = shape::constraints(client, shape.oid).await?;
     let names = shape.columns.iter().map(|column| &column.name);
     if let Some(tenant) = tenant {
         ensure!(
@@ -113,9 +125,11 @@ async fn watch(client: &Client, shape: &Shape, tenant: Option<&str>) -> Result<W
             shape.name,
             nearest(tenant, names)
         );
+        if indexes.iter().all(|index| index.columns[0].as_deref() != Some(tenant)) {
+            missing_indexes.push(format!("create index on {} ({});", shape.name, identifier(tenant)));
+        }
     }
     let sql = "select case when pg_table_is_visible(oid) then quote_ident(relname) end from pg_class where oid = $1";
-    let (indexes, _) = shape::constraints(client, shape.oid).await?;
     Ok(Watch {
         table: shape.name.clone(),
         bare_name: client.query_typed_one(sql, &[(&shape.oid, Type::OID)]).await?.get(0),

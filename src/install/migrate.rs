@@ -1,14 +1,14 @@
 //! `migrate`: the statements that take a database from what it has to what the file asks for.
 
 use anyhow::{Context, Result, bail, ensure};
-use backon::{ConstantBuilder, Retryable};
+
 use base64::Engine;
 use tokio_postgres::Client;
-use tokio_postgres::error::SqlState;
 
 use super::bind::bind;
+use super::lock::exclusively;
 use super::triggers::{self, Role};
-use crate::db::{DbError, Lock, literal, pinned_settings};
+use crate::db::{DbError, literal, pinned_settings};
 use crate::model::catalog::{Catalog, Column};
 use crate::model::spec::Spec;
 
@@ -225,34 +225,12 @@ fn store(spec: &Spec, catalog: &Catalog, functions_digest: &str) -> Result<Vec<S
     Ok(statements)
 }
 
-/// Plans and applies in one transaction, one `migrate` at a time.
 pub async fn migrate(client: &Client, wish: Wish<'_>) -> Result<Plan> {
-    let attempt = || async {
-        // Writers queue behind a waiting `create trigger`, so it waits only briefly, and tries again.
-        client
-            .batch_execute(&format!(
-                "begin isolation level read committed; select pg_advisory_xact_lock({}); set local lock_timeout = '1s'",
-                Lock::Migrate
-            ))
-            .await?;
-        let outcome = async {
-            let plan = plan(client, wish).await?;
-            client
-                .batch_execute(&(plan.statements.join("\n") + "\nnotify rowcast_outbox; commit;"))
-                .await
-                .context("cannot apply the changes")?;
-            Ok(plan)
-        };
-        let outcome: Result<Plan> = outcome.await;
-        if outcome.is_err() {
-            client.batch_execute("rollback").await?;
-        }
-        outcome
-    };
-    let is_contended = |error: &anyhow::Error| {
-        let state = error.downcast_ref::<tokio_postgres::Error>().and_then(tokio_postgres::Error::code);
-        matches!(state, Some(&SqlState::LOCK_NOT_AVAILABLE | &SqlState::T_R_DEADLOCK_DETECTED))
-    };
-    let retries = attempt.retry(ConstantBuilder::new().with_max_times(30)).when(is_contended);
-    retries.notify(|_, _| tracing::warn!("waiting for a transaction that holds one of the tables")).await
+    exclusively(client, async || {
+        let plan = plan(client, wish).await?;
+        let script = plan.statements.join("\n") + "\nnotify rowcast_outbox;";
+        client.batch_execute(&script).await.context("cannot apply the changes")?;
+        Ok(plan)
+    })
+    .await
 }

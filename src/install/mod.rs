@@ -4,9 +4,12 @@ mod bind;
 mod check;
 mod directory;
 mod draft;
+mod lock;
 mod migrate;
 pub mod shape;
 mod triggers;
+mod uninstall;
 
 pub use draft::draft;
 pub use migrate::{Wish, migrate, preview, required_definition};
+pub use uninstall::uninstall;

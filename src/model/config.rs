@@ -194,18 +194,26 @@ impl Default for Limits {
 }
 
 impl Config {
-    /// Reads the file, then lets the environment override its secrets.
+    /// Reads the file, then lets the environment override its secrets and addresses.
     pub fn load(file: &Path) -> Result<Self> {
         let text = std::fs::read_to_string(file)
             .with_context(|| format!("cannot read {} (name another file with --config)", file.display()))?;
         let mut config = Self::parse(&text).with_context(|| format!("{} is not valid", file.display()))?;
+        let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
         for (name, setting) in [
             ("ROWCAST_DATABASE_URL", &mut config.database.url),
             ("ROWCAST_DATABASE_DIRECT_URL", &mut config.database.direct_url),
             ("ROWCAST_JWT_SECRET", &mut config.auth.jwt_secret),
         ] {
-            if let Some(value) = std::env::var(name).ok().filter(|value| !value.is_empty()) {
+            if let Some(value) = variable(name) {
                 *setting = Some(value.into());
+            }
+        }
+        for (name, address) in
+            [("ROWCAST_LISTEN", &mut config.server.listen), ("ROWCAST_ADMIN_LISTEN", &mut config.server.admin_listen)]
+        {
+            if let Some(value) = variable(name) {
+                *address = value.parse().with_context(|| format!("{name} is not an address such as 0.0.0.0:8080"))?;
             }
         }
         let folder = file.parent().unwrap_or(file);

@@ -119,6 +119,14 @@ pub enum Reset {
 }
 
 impl Reset {
+    pub const ALL: [Self; 6] = [
+        Self::ReplayUnavailable,
+        Self::SubscriberOverflow,
+        Self::CollectionTruncated,
+        Self::BulkChange,
+        Self::DatabaseChanged,
+        Self::ObserverFailed,
+    ];
     pub fn as_str(self) -> &'static str {
         match self {
             Self::ReplayUnavailable => "replay_unavailable",

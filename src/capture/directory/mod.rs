@@ -16,6 +16,7 @@ use super::notices::AccessRow;
 use super::order::Place;
 use super::survey::Survey;
 use crate::db::{DbError, identifier};
+use crate::metrics::METRICS;
 use crate::model::directory::{Directory, text_array};
 use crate::model::{Set, Text};
 
@@ -74,6 +75,7 @@ impl Lister {
             // Tenants that appeared while a full listing failed are still unknown.
             self.listed_all_at = None;
         }
+        METRICS.is_directory_failing.set(self.fault.is_some().into());
         if self.fault != earlier_fault || is_new {
             self.fault.iter().for_each(|error| tracing::warn!(error, "the directory failed, and so denies"));
             let sql = "update rowcast.observed set directory_fault = $1 where directory_fault is distinct from $1";

@@ -1,12 +1,23 @@
-//! The console.
+//! The console: static files, which call the public API with the token that their user pastes.
 
 use std::sync::Arc;
 
+use axum::http::header;
+use axum::response::Redirect;
 use axum::routing::get;
 use axum::{Json, Router};
 use serde::Serialize;
 
 use super::App;
+
+const FILES: [(&str, &str, &str); 5] = [
+    ("/console", "text/html; charset=utf-8", include_str!("index.html")),
+    ("/console/style.css", "text/css", include_str!("style.css")),
+    ("/console/main.js", "text/javascript", include_str!("main.js")),
+    ("/console/gateway.js", "text/javascript", include_str!("gateway.js")),
+    ("/console/phone.js", "text/javascript", include_str!("phone.js")),
+];
+const POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 /// One of the demo's made-up people.
 #[derive(Clone, Serialize)]
@@ -19,5 +30,9 @@ pub struct Member {
 
 /// `members` is empty except under `rowcast demo`.
 pub fn routes(members: Vec<Member>) -> Router<Arc<App>> {
-    Router::new().route("/console/members", get(Json(members)))
+    let router =
+        Router::new().route("/", get(Redirect::temporary("console"))).route("/console/members", get(Json(members)));
+    FILES.into_iter().fold(router, |router, (path, kind, text)| {
+        router.route(path, get(([(header::CONTENT_TYPE, kind), (header::CONTENT_SECURITY_POLICY, POLICY)], text)))
+    })
 }

@@ -1,0 +1,28 @@
+//! Taking Rowcast out of a database, and nothing of the application's with it.
+
+use anyhow::{Result, ensure};
+use tokio_postgres::Client;
+
+use super::lock::exclusively;
+use super::triggers;
+
+/// False if there was nothing to remove.
+pub async fn uninstall(client: &Client) -> Result<bool> {
+    exclusively(client, async || {
+        if !client.query_typed_one("select to_regclass('rowcast.migrations') is not null", &[]).await?.get::<_, bool>(0)
+        {
+            return Ok(false);
+        }
+        client.batch_execute(&triggers::strays(client, &[], &[]).await?.concat()).await?;
+        let rows = client.query_typed(include_str!("../../sql/queries/dependents.sql"), &[]).await?;
+        let dependents: Vec<&str> = rows.iter().map(|row| row.get(0)).collect();
+        ensure!(
+            dependents.is_empty(),
+            "these use the rowcast schema, so drop or change them first: {}",
+            dependents.join("; ")
+        );
+        client.batch_execute("drop schema rowcast cascade").await?;
+        Ok(true)
+    })
+    .await
+}

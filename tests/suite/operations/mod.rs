@@ -1,0 +1,6 @@
+//! What an operator uses.
+
+mod doctor;
+mod monitoring;
+mod tail;
+mod uninstall;
