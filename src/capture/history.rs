@@ -9,7 +9,7 @@ use tokio_postgres::Client;
 use super::fold::{Image, Net, ResourceIndex, Version};
 use super::lookup;
 use super::order::{Moment, Order, Place};
-use super::survey::Sources;
+use super::sources::Sources;
 use crate::db::DbError;
 use crate::model::row::Row;
 use crate::model::{Map, Set, Text};

@@ -8,6 +8,7 @@
 mod bulk;
 mod compose;
 mod directory;
+mod displace;
 mod fold;
 mod follower;
 mod gate;
@@ -23,6 +24,7 @@ mod notices;
 mod order;
 mod sequencer;
 mod session;
+mod sources;
 mod survey;
 mod walk;
 

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::ledger::{Ledger, Shelf};
 use super::order::{Moment, Place};
-use super::survey::Sources;
+use super::sources::Sources;
 use crate::access::stored::{StoredToken, StoredUser};
 use crate::db::DbError;
 use crate::model::grant::{AccessChange, Delta, Grant, group_subject, token_subject, user_subject};

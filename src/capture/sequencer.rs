@@ -1,22 +1,21 @@
 //! One batch: everything that committed since the stored position, read in one snapshot, and
 //! logged in the transaction that moves the position.
 
-use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Statement};
 
 use super::compose::{Composed, Composer};
 use super::directory::Lister;
+use super::displace::displace_grants;
 use super::fold::ResourceIndex;
 use super::inspect::{Findings, Observed};
-use super::ledger::Ledger;
 use super::log::{Pages, Writer};
-use super::lookup::{self, Lookup};
-use super::survey::{self, Sources, Survey, Terms};
+use super::lookup::Lookup;
+use super::sources::Sources;
+use super::survey::{self, Survey, Terms};
 use crate::db::DbError;
 use crate::metrics::METRICS;
-use crate::model::catalog::Health;
 use crate::model::entry::{Body, Reset};
-use crate::model::{Map, Set, Text};
+use crate::model::{Set, Text};
 
 const BEGIN: &str = "begin isolation level repeatable read";
 
@@ -288,45 +287,4 @@ async fn every_tenant(client: &Client, survey: &Survey) -> Result<Vec<Text>, DbE
         client.query_typed(sql, &[]).await?.iter().map(|row| row.get::<_, &str>(0).into()).collect();
     tenants.extend(survey.facts.values().flat_map(|facts| &facts.access).map(|row| row.tenant.clone()));
     Ok(tenants.into_iter().collect())
-}
-
-/// Stores the fate of grants whose records went or moved. In `unsure` resources, deletes may have gone unseen.
-async fn displace_grants(
-    client: &Client,
-    sources: &Sources,
-    mut ledger: Ledger,
-    unsure: Vec<ResourceIndex>,
-    has_displaced: bool,
-) -> Result<(), DbError> {
-    let is_served = |index: &ResourceIndex| sources[*index].resource.health != Health::Withheld;
-    let mut displaced = std::mem::take(&mut ledger.displaced);
-    let mut expected: Map<ResourceIndex, (Vec<&Text>, Vec<&Text>)> = Map::default();
-    for ((index, id), grant) in ledger.expectations().filter(|((index, _), _)| is_served(index)) {
-        expected.entry(*index).or_default().extend([(id, grant)]);
-    }
-    for (index, (ids, grants)) in expected {
-        let existing = lookup::existing(client, &sources[index].resource, &ids).await?;
-        displaced.extend(
-            ids.into_iter()
-                .zip(grants)
-                .filter(|(id, _)| !existing.contains(*id))
-                .map(|(_, grant)| (grant.clone(), None)),
-        );
-    }
-    for index in unsure.into_iter().filter(is_served) {
-        for grant in lookup::stranded_grants(client, &sources[index].resource).await? {
-            displaced.entry(grant).or_default();
-        }
-    }
-    if has_displaced || !displaced.is_empty() {
-        let (ids, records): (Vec<&str>, Vec<Option<&str>>) =
-            displaced.iter().map(|(id, record)| (id.as_str(), record.as_deref())).unzip();
-        client
-            .execute_typed(
-                "select rowcast.displace_grants($1, $2)",
-                &[(&ids, Type::TEXT_ARRAY), (&records, Type::TEXT_ARRAY)],
-            )
-            .await?;
-    }
-    Ok(())
 }

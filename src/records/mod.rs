@@ -3,7 +3,9 @@
 mod explain;
 mod list;
 mod request;
+mod scan;
 mod select;
+mod statement;
 mod write;
 
 pub use explain::{Explanation, explain};

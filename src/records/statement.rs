@@ -1,0 +1,94 @@
+//! The SQL of a write, and what its failure means to the client.
+
+use tokio_postgres::Client;
+use tokio_postgres::types::Type;
+
+use super::{RecordError, select};
+use crate::db::DbError;
+use crate::model::catalog::{Column, Kind, Resource};
+use crate::model::entry::Verb::{self, Deleted};
+use crate::model::path::Address;
+
+/// Members are named by position, so that no column's name needs escaping.
+pub fn object(values: &[(&Column, String)]) -> String {
+    format!(
+        "{{{}}}",
+        values
+            .iter()
+            .enumerate()
+            .map(|(place, (_, json))| format!("\"v{place}\":{json}"))
+            .collect::<Vec<_>>()
+            .join(",")
+    )
+}
+
+/// The parameter `$1`, an [`object`], as a row of the columns' own types.
+fn typed_row(values: &[(&Column, String)]) -> String {
+    let definitions: Vec<String> =
+        values.iter().enumerate().map(|(place, (column, _))| format!("v{place} {}", column.declared_type)).collect();
+    format!("select * from json_to_record($1::json) as given ({})", definitions.join(", "))
+}
+
+pub fn statement(address: &Address<'_>, verb: Verb, values: &[(&Column, String)]) -> String {
+    let (resource, table) = (address.resource, &address.resource.table);
+    let (id, columns) =
+        (resource.id_sql("t0"), values.iter().map(|(column, _)| column.quoted()).collect::<Vec<_>>().join(", "));
+    match (address.id.as_ref().map(|id| select::has_id("t0", resource, id)), values.is_empty()) {
+        (None, true) => format!("insert into {table} as t0 default values returning {id}"),
+        (None, false) => format!("insert into {table} as t0 ({columns}) {} returning {id}", typed_row(values)),
+        (Some(this), _) if verb == Deleted => format!("delete from {table} t0 where {this} returning {id}"),
+        (Some(this), true) => format!("select {id} from {table} t0 where {this}"),
+        (Some(this), false) => {
+            format!("update {table} t0 set ({columns}) = ({}) where {this} returning {id}", typed_row(values))
+        }
+    }
+}
+
+/// What the database refused, in terms of fields. Its own words may quote SQL, or others' rows.
+pub async fn refusal(
+    client: &Client,
+    resource: &Resource,
+    values: &[(&Column, String)],
+    error: DbError,
+) -> RecordError {
+    let (Some(cause), Ok(())) = (error.cause(), client.batch_execute("rollback").await) else { return error.into() };
+    let mut names: Vec<String> = cause.column().map(String::from).into_iter().collect();
+    if let Some(constraint) = cause.constraint() {
+        let sql = "select attname::text from pg_constraint c join pg_attribute on attrelid = conrelid and attnum = any (conkey)
+                   where conname = $1 and conrelid in (select $2 union select relid from pg_partition_tree($2))
+                   union select attname::text from pg_index join pg_class i on i.oid = indexrelid join pg_depend d on d.objid = indexrelid
+                   join pg_attribute on attrelid = indrelid and (attnum = any (indkey) or attnum = refobjsubid) where relname = $1 and indrelid = $2";
+        let rows =
+            client.query_typed(sql, &[(&constraint, Type::TEXT), (&resource.oid, Type::OID)]).await.unwrap_or_default();
+        names.extend(rows.iter().map(|row| row.get::<_, String>(0)));
+    }
+    let is_value = error.state().starts_with("22") || error.state().starts_with("54") || cause.datatype().is_some();
+    for value in values.iter().filter(|_| is_value) {
+        let alone = std::slice::from_ref(value);
+        if client.query_typed(&typed_row(alone), &[(&object(alone), Type::TEXT)]).await.is_err() {
+            let wanted = if value.0.kind == Kind::Label {
+                "is not one of the values that this field takes".into()
+            } else {
+                format!("is not a valid {}", value.0.declared_type)
+            };
+            return RecordError::Invalid(vec![value.0.field.to_string()], wanted);
+        }
+    }
+    let named =
+        resource.columns.iter().filter(|column| column.exposed && names.iter().any(|name| *name == column.name));
+    let fields: Vec<String> = named.map(|column| column.field.to_string()).collect();
+    match error.state() {
+        "23505" => RecordError::Conflict(fields, "is already taken".into()),
+        "23P01" => RecordError::Conflict(fields, "conflicts with another record".into()),
+        "23503" | "23001" if values.is_empty() || names.is_empty() => {
+            RecordError::Conflict(fields, "is still referred to by other records".into())
+        }
+        "23503" => RecordError::Invalid(fields, "refers to a record that does not exist".into()),
+        "23502" => RecordError::Invalid(fields, "is required".into()),
+        "P0001" => RecordError::Invalid(fields, "was refused by a rule of the application".into()),
+        state if is_value || state.starts_with("23") => {
+            RecordError::Invalid(fields, "has a value that is not allowed".into())
+        }
+        _ => error.into(),
+    }
+}
