@@ -43,7 +43,7 @@ test("under the demo it opens on the members' lists, and a tick crosses to one h
 
 test('a second window of the demo is not starved of connections', async () => {
   const first = await open(demo.url);
-  await expect.poll(texts(first, 'article li')).toHaveLength(6);
+  await expect.poll(texts(first, 'article li')).toHaveLength(10);
   const second = await first.context().newPage();
   await second.goto(demo.url);
   await second.getByLabel('Eggs').first().click();
