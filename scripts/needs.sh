@@ -10,7 +10,7 @@ install_package() {
     [ "$(id -u)" = 0 ] || as_root=(sudo)
     "${as_root[@]}" apt-get update -qq
     # shellcheck disable=SC2086
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $2 >/dev/null
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $2 >/dev/null
   elif has brew && [ -n "${3:-}" ]; then
     brew install "$3"
     PATH="$(brew --prefix "$3")/bin:$PATH"

@@ -13,6 +13,7 @@ use crate::install::{self, Wish};
 use crate::model::catalog::{Catalog, Health};
 use crate::model::config::Config;
 use crate::model::grant::Grant;
+use crate::model::spelling::nearest;
 
 /// A change that has waited this many seconds for the sequencer is a fault.
 const LONGEST_WAIT: f64 = 60.0;
@@ -175,7 +176,17 @@ impl Doctor<'_> {
         for row in client.query_typed(sql, &[]).await? {
             grants.push((serde_json::from_str(row.get(0))?, row.get(1)));
         }
+        let sql = "select jsonb_object_keys(attributes) from rowcast.users union select unnest('{id,display_name,email}'::text[])";
+        let known: Vec<String> = client.query_typed(sql, &[]).await?.iter().map(|row| row.get(0)).collect();
         for (grant, count) in grants {
+            let rule = rules.rule(grant.clone());
+            let compiled = rules.catalog.resources.keys().find_map(|name| rule.filter(name)?.as_ref().ok());
+            if let Some(name) =
+                compiled.and_then(|filter| filter.attributes().iter().find(|name| !known.contains(&name.to_string())))
+            {
+                let message = format!("\"{grant}\" needs subject.{name}, which no user has{}", nearest(name, &known));
+                self.complain(Level::Warning, message, "correct the filter, or add that column to directory.users");
+            }
             let Some(fault) = rules.filter_fault(&grant) else { continue };
             let remedy = match grant.id.starts_with("grants[") || grant.is_listed() {
                 true => format!("correct it where the file or the directory gives it, then {MIGRATE}"),

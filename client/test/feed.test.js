@@ -81,7 +81,7 @@ test("it resumes from a list's cursor, and after the gateway restarts", async ()
 });
 
 test('a refused or expired token is replaced', async () => {
-  const lifetimes = [1, 3600];
+  const lifetimes = [3, 3600];
   const token = ({ refresh }) => (refresh ? demo.token('sam', lifetimes.shift()) : 'stale');
   const feed = follow(demo.client('sam', { token }));
   await expect.poll(feed.heard).toEqual(['stream.ready false', 'stream.closed token_expired', 'stream.ready true']);
@@ -95,7 +95,7 @@ test('a bad filter fails for good, with the reason', async () => {
 
 test('a connection that falls silent, before or after its headers, is replaced', async () => {
   const { client, requests } = await mockGateway((response, count) => count > 1 && stream(response).write(READY));
-  const feed = follow(client, { silenceMs: 300 });
+  const feed = follow(client, { silenceMs: 1000 });
   await expect.poll(() => requests.slice(0, 3).map(({ cursor }) => cursor)).toEqual([undefined, undefined, 'e.1']);
   expect(feed.errors[0].message).toBe('the connection fell silent');
 });

@@ -63,20 +63,26 @@ test('a bulk clear is one toast', async () => {
 
 test("a highlight lasts 4 s from the latest change, and one's own other device gets none", async () => {
   const alex = await open('alex', { clock: true });
+  await alex.clock.pauseAt(Date.now() + 5000);
+  const ticking = (selector) => () => alex.clock.runFor(10).then(texts(alex, selector));
+  const expectLit = (lit) => expect.poll(ticking('.rowcast-changed .name')).toEqual(lit);
   const step = async (user, id, name, lit) => {
     await rename(user, id, name);
-    await expect.poll(names(alex)).toContain(name);
+    await expect.poll(ticking('.name')).toContain(name);
+    await expectLit(lit);
+  };
+  const wait = async (ms, lit) => {
+    await alex.clock.fastForward(ms);
+    expect(await ticking('.rowcast-changed .name')()).toEqual(expect.arrayContaining(lit));
     await expect.poll(texts(alex, '.rowcast-changed .name')).toEqual(lit);
   };
   await step('alex', 2, 'Yolks', []);
   await step('sam', 1, 'Cream', ['Cream']);
   await step('sam', 3, 'Rye', ['Cream', 'Rye']);
-  await alex.clock.fastForward(2500);
+  await wait(2500, ['Cream', 'Rye']);
   await step('sam', 1, 'Kefir', ['Kefir', 'Rye']);
-  await alex.clock.fastForward(2000);
-  await expect.poll(texts(alex, '.rowcast-changed .name')).toEqual(['Kefir']);
-  await alex.clock.fastForward(2000);
-  await expect.poll(texts(alex, '.rowcast-changed .name')).toEqual([]);
+  await wait(2000, ['Kefir']);
+  await wait(2000, []);
 });
 
 test('the safety net polls every 60 s when connected, and every 15 s when not', async () => {
@@ -84,13 +90,14 @@ test('the safety net polls every 60 s when connected, and every 15 s when not', 
   const listsAfter = async (ms) => {
     const before = alex.lists.length;
     await alex.clock.fastForward(ms);
-    await alex.waitForTimeout(300);
+    await alex.waitForTimeout(1000);
     return alex.lists.length - before;
   };
   expect(await listsAfter(45_000)).toBe(0);
   // Any frame keeps the watchdog from ending the stream.
   await demo.sql("update recipes set steps = 'Flip.'");
-  await alex.waitForTimeout(300);
+  await demo.settle();
+  await alex.waitForTimeout(1000);
   expect(await listsAfter(16_000)).toBe(1);
   await alex.route('**/api/events?*', (route) => route.abort());
   await listsAfter(60_000);

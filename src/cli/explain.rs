@@ -1,9 +1,11 @@
 //! `rowcast explain`.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::{ConfigFile, Installed, output};
-use crate::access::{Credential, Identity};
+use crate::access::{Credential, Identity, Resolver};
 use crate::auth::{self, Authenticator, Bearer, Presented};
 use crate::model::grant::Capability;
 use crate::records::{self, RecordError};
@@ -36,6 +38,9 @@ fn deny(reason: impl std::fmt::Display) -> Result<()> {
 impl Explain {
     pub async fn run(self) -> Result<()> {
         let Installed { config, database, rules, .. } = self.file.open().await?;
+        if tokio::time::timeout(Duration::from_secs(2), Resolver::await_directory(&database)).await.is_err() {
+            eprintln!("The directory has changes that no gateway has applied yet, and this answer is without them.");
+        }
         let wanted = if self.write { Capability::Write } else { Capability::Read };
         let (identity, credential) = match (self.tenant.zip(self.user), self.token.as_deref().unwrap_or_default()) {
             (Some((tenant, user)), _) => {

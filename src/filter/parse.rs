@@ -57,6 +57,11 @@ impl Filter {
         Ok(Self { root, fields: lowering.fields, attributes: lowering.attributes })
     }
 
+    /// The subject's attributes without which it has no answer.
+    pub fn attributes(&self) -> &[Text] {
+        &self.attributes
+    }
+
     pub fn uses_subject(&self) -> bool {
         !self.attributes.is_empty()
     }

@@ -43,9 +43,9 @@ export function sharedDemo() {
     },
     client: (user, options) => new Rowcast({ url: demo.url, token: demo.token(user), ...options }),
     /** Another gateway on the same database. */
-    async serve(port = 0, settings = '') {
+    async serve(port = 0) {
       const file = demo.file.replace('rowcast.toml', 'other.toml');
-      writeFileSync(file, demo.config.replace(/^listen = .*/m, `listen = "127.0.0.1:${port}"\n${settings}`));
+      writeFileSync(file, demo.config.replace(/^listen = .*/m, `listen = "127.0.0.1:${port}"`));
       const { found, stop } = await start(inject('rowcast'), ['serve', '--config', file], [/"url":"(.*?)"/], 'stderr');
       return { url: found[0], port: new URL(found[0]).port, stop };
     },

@@ -131,7 +131,7 @@ async fn cookie_sessions_are_served_through_a_restore_that_drops_every_table() {
 
     let schema = std::fs::read_to_string(source("examples/inventory/schema.sql")).unwrap();
     let upgrade = "alter table rooms add door_code text default '1234'";
-    world.sql(&format!("drop table people, sessions, crews, rooms, room_shares, items; {schema}; {upgrade}")).await;
+    world.sql(&format!("drop table sessions, people, crews, rooms, room_shares, items; {schema}; {upgrade}")).await;
     assert_eq!(kim.next().await.summary(), "stream.reset observer_failed");
     let room = async || Reply::to(request("GET", "/api/aep/rooms/1", "alex")).await;
     eventually("the gateway has repaired the triggers", async || room().await.status == 200).await;

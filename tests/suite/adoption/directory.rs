@@ -79,6 +79,46 @@ async fn a_change_between_an_unshare_and_a_share_never_arrives() {
 }
 
 #[tokio::test]
+async fn nothing_written_while_unshared_is_seen_by_racing_streams_or_requests() {
+    let world = World::new(SCHEMA, RULES).await;
+    let (gateway, is_done) = (world.serve().await, std::cell::Cell::new(false));
+    let trial = async |home: &str, user: &str| {
+        let (token, session) = (jwt(home, user), world.session().await);
+        let mut stream = gateway.stream(&token, "").await;
+        let write = async {
+            for round in 0..60 {
+                let set = |body: &str| format!("update notes set body = '{body} {round}' where home = {home}");
+                let share = format!("insert into shares values ({home}, '{user}', '{home}')");
+                for sql in [
+                    &format!("delete from shares where home = {home}"),
+                    &set("secret"),
+                    &set("blank"),
+                    &share,
+                    &set("open"),
+                ] {
+                    session.sql(sql).await;
+                    tokio::time::sleep(std::time::Duration::from_millis(round % 4 * 3)).await;
+                }
+            }
+            is_done.set(true);
+        };
+        let read = async {
+            while !is_done.get() {
+                for path in [&format!("/api/aep/notes/{home}"), "/api/aep/notes"] {
+                    let reply = gateway.get(path, &token).await;
+                    assert!([200, 404].contains(&reply.status) && !reply.text.contains("secret"), "{reply:?}");
+                }
+            }
+        };
+        tokio::join!(write, read);
+        let events = stream.drain(&world, home).await;
+        assert!(events.iter().all(|event| !event.raw.contains("secret") && !event.raw.contains("blank")));
+        assert!(events.iter().any(|event| event.raw.contains("open") || event.name == "stream.reset"));
+    };
+    tokio::join!(trial("1", "sam"), trial("2", "kim"));
+}
+
+#[tokio::test]
 async fn a_repeated_row_of_a_keyless_table_is_wound_back_alone() {
     let deny = "insert into shares values (1, 'sam', '1', 'deny')";
     let world = World::new(&format!("{SCHEMA}; {deny}"), RULES).await;

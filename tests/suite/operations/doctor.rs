@@ -11,7 +11,9 @@ async fn a_sound_installation_has_no_complaint() {
     assert!(report.lines().count() == 10 && report.lines().all(|line| line.starts_with("ok")), "{report}");
 
     world.sql("drop index recipes_household_id_id_idx; alter table recipes add rating int").await;
+    world.sql("select rowcast.allow('maple', 'everyone', 'recipe', filter => 'title == subject.emial')").await;
     let report = world.rowcast(&["doctor"]).await.unwrap();
+    assert_contains(&report, "which no user has; did you mean `email`?");
     assert_contains(&report, r#"fix: create index on public.recipes ("household_id", "id");"#);
     assert_contains(&report, "migrate would have stored 2 resource(s)");
 }

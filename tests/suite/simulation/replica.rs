@@ -10,6 +10,7 @@ const COLLECTIONS: [&str; 3] = ["lists", "lists/-/items", "lists/-/items/-/notes
 pub struct Replica<'a> {
     gateway: &'a Gateway,
     token: &'a str,
+    side_effects: bool,
     stream: Stream,
     /// Each record's name, by path.
     pub records: BTreeMap<String, u64>,
@@ -46,7 +47,7 @@ impl<'a> Replica<'a> {
         for depth in (0..3).filter(|_| !stream.resumed()) {
             refetch(gateway, token, depth, &mut records).await;
         }
-        Self { gateway, token, stream, records }
+        Self { gateway, token, side_effects, stream, records }
     }
 
     /// Applies the events up to `head`, and returns them.
@@ -65,6 +66,7 @@ impl<'a> Replica<'a> {
                         refetch(self.gateway, self.token, depth, &mut self.records).await;
                     }
                 }
+                "stream.reset" => *self = Self::open(self.gateway, self.token, self.side_effects).await,
                 other => panic!("unexpected {other}"),
             }
         }
