@@ -50,6 +50,12 @@ impl Filter {
             Some(error) if error.msg.to_lowercase().contains("recursion") => {
                 refuse(format!("the filter nests deeper than {MAX_DEPTH} levels"))
             }
+            Some(error)
+                if error.msg == "unexpected character"
+                    && let Some(character) = stray(source) =>
+            {
+                refuse(format!("the filter is not valid CEL: {character:?} cannot stand outside quotes"))
+            }
             error => refuse(format!("the filter is not valid CEL: {}", error.map_or("", |error| &error.msg))),
         })?;
         let mut lowering = Lowering { vocabulary, fields: Vec::new(), attributes: Vec::new() };
@@ -65,6 +71,14 @@ impl Filter {
     pub fn uses_subject(&self) -> bool {
         !self.attributes.is_empty()
     }
+}
+
+/// The first character that begins no token.
+fn stray(source: &str) -> Option<char> {
+    let mut lexer = Lexer::new(source);
+    let last = std::iter::repeat_with(|| lexer.lex())
+        .find(|token| matches!(token.kind, TokenKind::TokEnd | TokenKind::TokError))?;
+    source.get(last.start..)?.chars().next()
 }
 
 /// The parser rounds numbers to 64 bits and refuses `has(column)`, so both pass it as plain calls.

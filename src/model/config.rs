@@ -226,6 +226,8 @@ impl Config {
 
     /// Errors give the line but do not quote it, since it may hold a secret.
     pub fn parse(text: &str) -> Result<Self> {
+        // Or a query of several lines would differ between two copies of one file.
+        let text = &text.replace("\r\n", "\n");
         toml::from_str(text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let line = before.matches('\n').count() + 1;

@@ -25,9 +25,9 @@ pub const DISPLAY_NAMES: [&str; 4] = ["display_name", "name", "full_name", "user
 /// Found anywhere in a name, and found only as a whole word.
 const SECRET_PARTS: [&str; 9] =
     ["password", "passwd", "passphrase", "secret", "token", "credential", "apikey", "crypt", "webhook"];
-const SECRET_WORDS: [&str; 16] = [
-    "hash", "digest", "salt", "key", "pass", "pw", "pwd", "pin", "otp", "totp", "ssn", "cvv", "iban", "session",
-    "cookie", "recovery",
+const SECRET_WORDS: [&str; 17] = [
+    "internal", "hash", "digest", "salt", "key", "pass", "pw", "pwd", "pin", "otp", "totp", "ssn", "cvv", "iban",
+    "session", "cookie", "recovery",
 ];
 
 pub fn words(name: &str) -> Vec<String> {

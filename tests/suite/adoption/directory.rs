@@ -209,12 +209,26 @@ async fn tables_that_the_queries_read_are_watched_even_if_not_listed() {
 }
 
 #[tokio::test]
+async fn a_file_saved_on_windows_holds_the_same_queries() {
+    let world = super::example("kitchen", "").await;
+    let file = std::fs::read_to_string(source("examples/kitchen/rowcast.toml")).unwrap();
+    std::fs::write(world.config_file(), format!("\u{feff}{}", file.replace('\n', "\r\n"))).unwrap();
+    let said = Program::run(world.command(&["migrate"]).env("ROWCAST_DATABASE_URL", &world.url)).await;
+    assert!(said.starts_with("up to date"), "{said}");
+}
+
+#[tokio::test]
 async fn mistakes_are_named_by_migrate() {
     let world = World::bare(&CLUSTER, SCHEMA).await;
     for (right, wrong, complaint) in [
         ("home as tenant, id", "home, id", "directory.users: the query has no column `tenant`"),
         ("from people", "from persons", "directory.users: relation \"persons\" does not exist"),
         ("effect from", "effect as efect from", "did you mean `effect`?"),
+        (
+            "tenant = 'home' }\n",
+            "tenant = 'home', deleted_when = 'id\u{a0}== 1' }\n",
+            r"'\u{a0}' cannot stand outside quotes",
+        ),
         ("as one", "as superuser", "`superuser` must be a boolean"),
         (
             "'shares', tenant = 'home'",
