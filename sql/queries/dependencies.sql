@@ -1,4 +1,5 @@
--- What the view pg_temp.rowcast_probe reads, through other views too: relations by name, and functions as null.
+-- What the view pg_temp.rowcast_probe reads, through other views too: tables by name, and as null each view or
+-- function, which may be redefined unseen.
 with recursive used (class, oid) as (
     select 'pg_class'::regclass::oid, 'pg_temp.rowcast_probe'::regclass::oid
     union
@@ -6,9 +7,9 @@ with recursive used (class, oid) as (
     from used join pg_rewrite r on used.class = 'pg_class'::regclass and ev_class = used.oid
     join pg_depend on classid = 'pg_rewrite'::regclass and objid = r.oid
 )
-select case when c.oid is not null then format('%s.%I', relnamespace::regnamespace, relname) end
+select case when relkind <> 'v' then format('%s.%I', relnamespace::regnamespace, relname) end
 from used
 left join pg_class c on class = 'pg_class'::regclass and c.oid = used.oid
 left join pg_proc p on class = 'pg_proc'::regclass and p.oid = used.oid
-where relkind in ('r', 'p', 'm', 'f') or p.provolatile <> 'i'
+where relkind in ('r', 'p', 'm', 'f') or relkind = 'v' and relname <> 'rowcast_probe' or p.provolatile <> 'i'
 order by 1

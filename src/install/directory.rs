@@ -97,7 +97,7 @@ async fn describe(client: &Client, sql: &str, index: usize) -> Result<Query> {
     Ok(Query { sql, tenant_type: spelt.get(0) })
 }
 
-/// The tables that a query reads, and `None` for each function that may read more.
+/// The tables that a query reads, and `None` for each view or function.
 async fn dependencies(client: &Client, shadows: &str, query: &Query) -> Result<Vec<Option<String>>, DbError> {
     let probe =
         format!("savepoint probe; create temp view rowcast_probe as {shadows}select from (\n{}\n) listed", query.sql);

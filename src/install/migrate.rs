@@ -179,7 +179,8 @@ async fn plan(client: &Client, wish: Wish<'_>) -> Result<Plan> {
     let has_queries = |catalog: &Catalog| catalog.directory.queries.iter().any(Option::is_some);
     let is_first_listing = has_queries(&binding.catalog) && stored.is_none_or(|stored| !has_queries(&stored.catalog));
     let listing = format!(
-        "{} select count(*) from ({}) changes;",
+        "{} select count(*) from ({}) changes where not exists (select from rowcast.users where is_listed
+         union all select from rowcast.members where is_listed union all select from rowcast.grants where is_listed);",
         pinned_settings("local"),
         binding.catalog.directory.relist(None)
     );

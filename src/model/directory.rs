@@ -12,7 +12,7 @@ pub struct Directory {
     pub watch: Vec<Watch>,
     /// The queries reach the watched tables by bare names alone, so earlier states can stand in for them.
     pub can_rewind: bool,
-    /// The queries read the clock or call a function, so their rows can change with no write.
+    /// The queries read the clock, a view or a function, so their rows can change with no write.
     pub is_volatile: bool,
     /// A watched table, or its trigger, is gone.
     pub is_blind: bool,
