@@ -52,6 +52,14 @@ impl Observed {
         self.shapes.values().flat_map(|shape| &shape.parts).map(|part| part.oid).collect()
     }
 
+    /// While this stays the same, [`Self::renew`] would find nothing but a changed type.
+    pub async fn glance(&self, client: &Client) -> Result<String, DbError> {
+        let tables: Vec<&str> = watched(&self.rules.catalog).map(|(_, table)| table).collect();
+        let relations: Vec<u32> = self.relations().into_iter().collect();
+        let parameters = [(&tables as _, Type::TEXT_ARRAY), (&relations as _, Type::OID_ARRAY)];
+        Ok(client.query_typed_one(include_str!("../../sql/queries/glance.sql"), &parameters).await?.get(0))
+    }
+
     /// Looks at the tables again, and stores the result if it differs from `earlier`.
     pub async fn renew(client: &Client, earlier: Option<&Self>) -> Result<Option<(Self, Findings)>, DbError> {
         let row = client.query_typed_one("select revision, catalog from rowcast.definition", &[]).await?;
@@ -125,10 +133,14 @@ impl Observed {
     }
 }
 
-async fn shapes_of(client: &Client, catalog: &Catalog) -> Result<Shapes, DbError> {
+/// Each table's key in [`Shapes`], and its name.
+fn watched(catalog: &Catalog) -> impl Iterator<Item = (&str, &str)> {
     let resources = catalog.resources.values().map(|resource| (resource.name.as_str(), resource.table.as_str()));
-    let watched = catalog.directory.watch.iter().map(|watch| (watch.table.as_str(), watch.table.as_str()));
-    let (names, tables): (Vec<&str>, Vec<&str>) = resources.chain(watched).unzip();
+    resources.chain(catalog.directory.watch.iter().map(|watch| (watch.table.as_str(), watch.table.as_str())))
+}
+
+async fn shapes_of(client: &Client, catalog: &Catalog) -> Result<Shapes, DbError> {
+    let (names, tables): (Vec<&str>, Vec<&str>) = watched(catalog).unzip();
     let found = names.into_iter().zip(shape::shapes(client, &tables).await?);
     Ok(found.filter_map(|(name, shape)| Some((name.into(), shape?))).collect())
 }

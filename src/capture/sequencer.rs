@@ -1,6 +1,8 @@
 //! One batch: everything that committed since the stored position, read in one snapshot, and
 //! logged in the transaction that moves the position.
 
+use std::time::{Duration, Instant};
+
 use tokio_postgres::{Client, Statement};
 
 use super::compose::{Composed, Composer};
@@ -18,6 +20,8 @@ use crate::model::entry::{Body, Reset};
 use crate::model::{Set, Text};
 
 const BEGIN: &str = "begin isolation level repeatable read";
+/// Reading every table's shape takes about a millisecond a table, so it is done this often unless a glance calls for it.
+const FULL_INSPECTION_PERIOD: Duration = Duration::from_secs(60);
 
 pub struct Sequencer<'a> {
     client: &'a Client,
@@ -37,6 +41,8 @@ struct Known {
     sources: Sources,
     tables: Vec<u32>,
     fingerprint: i64,
+    /// What the catalogs looked like just before they were last read in full, and when that was.
+    glance: Option<(String, Instant)>,
 }
 
 pub struct Step {
@@ -136,7 +142,7 @@ impl<'a> Sequencer<'a> {
     async fn attempt(&mut self, mode: Mode) -> Result<Option<Step>, DbError> {
         let client = self.client;
         let news = if mode == Mode::Trusting { News::default() } else { self.inspect().await? };
-        let Some(Known { observed, sources, tables, fingerprint }) = &self.known else { return Ok(None) };
+        let Some(Known { observed, sources, tables, fingerprint, .. }) = &self.known else { return Ok(None) };
         let begin = async { if mode == Mode::Trusting { client.batch_execute(BEGIN).await } else { Ok(()) } };
         let (state, rows) = {
             let expected: [&(dyn tokio_postgres::types::ToSql + Sync); 3] = [&observed.revision, tables, fingerprint];
@@ -251,8 +257,13 @@ impl<'a> Sequencer<'a> {
             Some(known) if !news.is_restored => Some(known),
             _ => Observed::load(client).await?.map(Known::new),
         };
-        if let Some((observed, findings)) =
-            Observed::renew(client, earlier.as_ref().map(|known| &known.observed)).await?
+        let is_unchanged = match &mut earlier {
+            Some(known) => known.looks_the_same(client).await?,
+            None => false,
+        };
+        if !is_unchanged
+            && let Some((observed, findings)) =
+                Observed::renew(client, earlier.as_ref().map(|known| &known.observed)).await?
         {
             (earlier, news.findings, news.has_new_era) = (Some(Known::new(observed)), findings, true);
         }
@@ -268,12 +279,22 @@ impl<'a> Sequencer<'a> {
 }
 
 impl Known {
+    async fn looks_the_same(&mut self, client: &Client) -> Result<bool, DbError> {
+        let now = self.observed.glance(client).await?;
+        let is_same =
+            self.glance.as_ref().is_some_and(|(then, at)| *then == now && at.elapsed() < FULL_INSPECTION_PERIOD);
+        if !is_same {
+            self.glance = Some((now, Instant::now()));
+        }
+        Ok(is_same)
+    }
     fn new(observed: Observed) -> Self {
         let fingerprints = observed.fingerprints();
         Self {
             sources: Sources::new(observed.rules.clone(), observed.relations()),
             tables: fingerprints.keys().copied().collect(),
             fingerprint: fingerprints.values().sum(),
+            glance: None,
             observed,
         }
     }
