@@ -71,20 +71,20 @@ pub async fn commits(cluster: &Cluster) {
     ];
     let (_gateway, listener) = (worlds[3].serve().await, worlds[2].session().await);
     listener.sql("listen notes").await;
-    let mut rates = [const { Vec::new() }; 4];
-    for _ in 0..3 {
-        for (world, rates) in worlds.iter().zip(&mut rates) {
+    let mut rounds = [[0.0; 4]; 9];
+    for round in &mut rounds {
+        for (world, rate) in worlds.iter().zip(round) {
             world.sql("create sequence if not exists ids").await;
-            rates.push(commits_per_second(cluster, world).await);
+            *rate = commits_per_second(cluster, world).await;
         }
     }
-    let [plain, unread, notifying, read] = rates.map(|mut rates| *rates.select_nth_unstable_by(1, f64::total_cmp).1);
-    report(
-        "32 writers, no gateway",
-        format!("{unread:.0} commits/s, {:.2}x the {plain:.0} of no trigger", unread / plain),
-    );
-    report(
-        "32 writers, a gateway reading",
-        format!("{read:.0} commits/s, {:.2}x the {notifying:.0} of a trigger that always notifies", read / notifying),
-    );
+    // The machine's speed drifts, so each ratio is of neighbouring runs, and the median round is reported.
+    for (title, ours, peer) in [
+        ("32 writers, no gateway", 1, "no trigger"),
+        ("32 writers, a gateway reading", 3, "a trigger that always notifies"),
+    ] {
+        let mut pairs = rounds.map(|round| (round[ours], round[ours - 1]));
+        let (ours, theirs) = *pairs.select_nth_unstable_by(4, |a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1))).1;
+        report(title, format!("{ours:.0} commits/s, {:.2}x the {theirs:.0} of {peer}", ours / theirs));
+    }
 }
