@@ -212,7 +212,10 @@ impl Stream {
             let until_keepalive = next_keepalive.saturating_duration_since(Instant::now()).as_secs_f64();
             sleep(Duration::from_secs_f64(self.with_seat(time_left).clamp(0.0, until_keepalive))).await;
             let is_due = Instant::now() >= next_keepalive;
-            let disowned = if is_due { (self.supervision.recheck)().await } else { None };
+            // A slow answer must not keep the stream open past its token's expiry.
+            let until_expiry = Duration::try_from_secs_f64(self.with_seat(time_left).max(0.0)).unwrap_or(Duration::MAX);
+            let disowned =
+                if is_due { timeout(until_expiry, (self.supervision.recheck)()).await.ok().flatten() } else { None };
             let closure = self.with_seat(|seat| {
                 let closure = (time_left(seat) <= 0.0).then_some(Closure::Lapsed(Lapse::TokenExpired)).or(disowned);
                 match closure {

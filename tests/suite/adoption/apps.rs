@@ -85,6 +85,16 @@ async fn nested_projects_follow_user_and_team_shares() {
     assert_eq!(listed.as_array().unwrap().iter().map(|project| &project["title"]).collect::<Vec<_>>(), ["Garden"]);
 }
 
+#[tokio::test]
+async fn a_stream_expires_on_time_while_its_recheck_waits_for_the_database() {
+    let world = example("kitchen", "").await;
+    let (gateway, blocker) = (world.serve().await, world.session().await);
+    let token = sign(json!({"user_id": 1, "token_type": "access", "exp": now() + 4}));
+    let mut stream = gateway.stream(&token, "").await;
+    blocker.sql("begin; lock table rowcast.users").await;
+    assert_eq!(stream.next().await.summary(), "stream.closed token_expired");
+}
+
 /// The inventory app's own `GET /api/self`.
 async fn serve_sessions(listener: tokio::net::TcpListener, database: Session) {
     let database = Arc::new(database);
