@@ -19,7 +19,7 @@ function gate() {
 }
 
 /** Alex's tab. `hold` stops the next request or answer of a method, or the next events, until opened. */
-async function tab() {
+async function tab(resource = 'grocery', collection = 'groceries') {
   const [requests, changes, gates, queries] = [[], [], new Map(), new QueryClient()];
   const pass = (name) => {
     const held = gates.get(name);
@@ -42,8 +42,8 @@ async function tab() {
     await pass(`${method} answer`);
     return response;
   };
-  const store = new Store(demo.client('alex', { fetch: delayed }), queries, { grocery: 'groceries' }, 'alex');
-  const mirror = store.mirror('grocery');
+  const store = new Store(demo.client('alex', { fetch: delayed }), queries, { [resource]: collection }, 'alex');
+  const mirror = store.mirror(resource);
   store.onChanges.add((batch) => changes.push(...batch));
   onTestFinished(store.connect());
   await expect.poll(() => store.status).toBe('live');
@@ -197,6 +197,41 @@ test('a record too large for its event is fetched', async () => {
   const { list } = await tabWithList();
   await demo.sql("update groceries set name = repeat('x', 1100000) where id = 1");
   await expect.poll(() => list().length).toBeGreaterThan(1_100_000);
+});
+
+test("a parent's list is refetched for its own children alone, and they can be written", async () => {
+  await demo.sql(
+    "create table steps (id serial primary key, recipe_id bigint, name text); insert into recipes (household_id, title) values ('maple', 'Soup')",
+  );
+  demo.migrate(`[resources.step]
+    table = "steps"
+    plural = "steps"
+    parent = { resource = "recipe", column = "recipe_id" }
+    writable = true`);
+  await expect
+    .poll(() =>
+      demo
+        .client('alex')
+        .list('recipes/-/steps')
+        .catch(() => null),
+    )
+    .toMatchObject({ results: [] });
+  const addStep = (recipe, name) => demo.sql(`insert into steps (recipe_id, name) values (${recipe}, '${name}')`);
+  await addStep(1, 'Whisk');
+  await demo.settle();
+  const { mirror, show, requests, heard } = await tab('step', 'recipes/-/steps');
+  const list = show({ parent: 'recipes/1' });
+  await expect.poll(list).toBe('Whisk');
+  await addStep(3, 'Boil');
+  await heard(1);
+  await new Promise((resolve) => setTimeout(resolve, 300));
+  expect([list(), requests]).toEqual(['Whisk', ['GET']]);
+  await addStep(1, 'Rest');
+  await expect.poll(list).toBe('Whisk Rest');
+
+  await mirror.create('recipes/1', { name: 'Fry' });
+  await mirror.write('1', { name: 'Beat' });
+  await expect.poll(list).toBe('Beat Rest Fry');
 });
 
 test('a removed user is shown nothing', async () => {

@@ -1,6 +1,6 @@
 // The real `rowcast demo`, with its own PostgreSQL, for one file of tests.
 
-import { spawn } from 'node:child_process';
+import { execFileSync, spawn } from 'node:child_process';
 import { createHmac } from 'node:crypto';
 import { once } from 'node:events';
 import { readFileSync, writeFileSync } from 'node:fs';
@@ -42,6 +42,12 @@ export function sharedDemo() {
       return `${signed}.${createHmac('sha256', demo.secret).update(signed).digest('base64url')}`;
     },
     client: (user, options) => new Rowcast({ url: demo.url, token: demo.token(user), ...options }),
+    /** Adds to the rules. Later gateways start with them too. */
+    migrate(rules) {
+      demo.config += `\n${rules}`;
+      writeFileSync(demo.file, demo.config);
+      execFileSync(inject('rowcast'), ['migrate', '--config', demo.file]);
+    },
     /** Another gateway on the same database. */
     async serve(port = 0) {
       const file = demo.file.replace('rowcast.toml', 'other.toml');
