@@ -3,11 +3,9 @@
 create or replace function rowcast.must_notify() returns boolean language sql volatile
 return rowcast.notifies() and not pg_try_advisory_xact_lock_shared(1919907683, 1);
 
--- The settings are pinned because `to_json` follows them.
+-- `migrate` also pins the settings that `to_json` follows, on this and on `capture_watched`.
 create or replace function rowcast.capture() returns trigger language plpgsql security definer
-set search_path = pg_catalog, pg_temp set timezone = 'UTC' set datestyle = 'ISO' set intervalstyle = 'iso_8601'
-set bytea_output = 'hex' set extra_float_digits = 1 set lc_monetary = 'C'
-as $$
+set search_path = pg_catalog, pg_temp as $$
 begin
     -- PostgreSQL prepares every expression again in every transaction, so each case has only its own.
     if tg_op = 'INSERT' then

@@ -2,10 +2,7 @@
 
 -- Notes a change to a watched table. The mark has no tenant, so every request waits to learn whether it mattered.
 create or replace function rowcast.capture_watched() returns trigger
-language plpgsql security definer set search_path = pg_catalog, pg_temp
-set timezone = 'UTC' set datestyle = 'ISO' set intervalstyle = 'iso_8601' set bytea_output = 'hex'
-set extra_float_digits = 1 set lc_monetary = 'C'
-as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
     insert into rowcast.outbox (op, source, old, new, seen)
     values ('W', tg_argv[0], to_json(old), to_json(new), pg_current_snapshot());
@@ -18,8 +15,6 @@ begin
     end if;
     return null;
 end $$;
-
-
 
 -- The id as a record would show it, or null if no record could have it.
 create or replace function rowcast.listed_record(target rowcast.resources, id text) returns text

@@ -17,7 +17,6 @@ use crate::http::tls::Certificate;
 use crate::http::{App, admin, server};
 use crate::install::{self, Wish};
 use crate::metrics::METRICS;
-
 use crate::model::config::Config;
 
 pub struct Addresses {

@@ -23,8 +23,7 @@ pub struct Forwarder {
 
 impl Forwarder {
     pub fn new(settings: &config::Forward) -> anyhow::Result<Self> {
-        let url = reqwest::Url::parse(&settings.url).context("auth.forward.url is not a URL")?;
-        ensure!(matches!(url.scheme(), "http" | "https"), "auth.forward.url must begin with https:// or http://");
+        let url = super::web_url("auth.forward.url", &settings.url)?;
         // The header goes to this URL and nowhere else.
         let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy();
         let weigh = |_: &_, reply: &Option<Arc<Row>>| 256 + reply.as_ref().map_or(0, |row| row.content().len() as u32);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use arc_swap::ArcSwapOption;
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use jsonwebtoken::{AlgorithmFamily, DecodingKey};
@@ -31,8 +31,7 @@ struct Document {
 
 impl KeySet {
     pub fn new(url: &str, cooldown: Duration) -> anyhow::Result<Arc<Self>> {
-        let url = reqwest::Url::parse(url).context("auth.jwks_url is not a URL")?;
-        ensure!(matches!(url.scheme(), "http" | "https"), "auth.jwks_url must begin with https:// or http://");
+        let url = super::web_url("auth.jwks_url", url)?;
         let client = reqwest::Client::builder()
             .timeout(Duration::from_secs(5))
             .redirect(reqwest::redirect::Policy::none())

@@ -6,7 +6,7 @@ mod jwks;
 mod jwt;
 mod secrets;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use reqwest::header::{HeaderName, HeaderValue};
 
 use crate::access::{Credential, Identity};
@@ -74,6 +74,12 @@ impl Caller {
             TokenKind::OAuth(most) => most == Some(wanted),
         }
     }
+}
+
+fn web_url(setting: &str, url: &str) -> anyhow::Result<reqwest::Url> {
+    let url = reqwest::Url::parse(url).with_context(|| format!("{setting} is not a URL"))?;
+    ensure!(matches!(url.scheme(), "http" | "https"), "{setting} must begin with https:// or http://");
+    Ok(url)
 }
 
 impl Authenticator {

@@ -10,7 +10,7 @@ use super::history::{Key, Loaded};
 use super::notices::Mentions;
 use super::order::Order;
 use super::sources::Sources;
-use super::survey::{self};
+use super::survey;
 use crate::db::DbError;
 use crate::model::catalog::{Column, Resource};
 use crate::model::grant::{Capability, Effect, Grant};

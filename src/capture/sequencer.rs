@@ -288,6 +288,7 @@ impl Known {
         }
         Ok(is_same)
     }
+
     fn new(observed: Observed) -> Self {
         let fingerprints = observed.fingerprints();
         Self {

@@ -10,19 +10,19 @@ pub use target::{Connection, Target};
 
 pub use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
 
-/// The settings under which `rowcast.capture` renders rows, so that a GET shows the same values.
-/// `scope` is `local` or `session`.
+/// What `to_json` follows. Triggers and readers share these, so that one row always has one image.
+pub const IMAGE_SETTINGS: [&str; 6] = [
+    "timezone = 'UTC'",
+    "datestyle = 'ISO'",
+    "intervalstyle = 'iso_8601'",
+    "bytea_output = 'hex'",
+    "extra_float_digits = 1",
+    "lc_monetary = 'C'",
+];
+
+/// For a reader. `scope` is `local` or `session`.
 pub fn pinned_settings(scope: &str) -> String {
-    let settings = [
-        "timezone = 'UTC'",
-        "datestyle = 'ISO'",
-        "intervalstyle = 'iso_8601'",
-        "bytea_output = 'hex'",
-        "extra_float_digits = 1",
-        "lc_monetary = 'C'",
-        "jit = off",
-    ];
-    settings.map(|setting| format!("set {scope} {setting};")).concat()
+    IMAGE_SETTINGS.iter().chain(&["jit = off"]).map(|setting| format!("set {scope} {setting};")).collect()
 }
 
 /// The first half of every advisory lock's key: "rowc".

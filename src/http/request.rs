@@ -26,8 +26,8 @@ pub fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 /// Everything is copied, since a header's value pins the connection's read buffer.
 fn presented(parts: &Parts, settings: &config::Auth) -> Result<Presented, ApiError> {
     let header = |name: HeaderName, bytes: &[u8]| {
-        let value = HeaderValue::from_bytes(bytes).ok().filter(|_| settings.forward.is_some() && !bytes.is_empty());
-        value.map(|value| (name, value))
+        settings.forward.as_ref().filter(|_| !bytes.is_empty())?;
+        Some((name, HeaderValue::from_bytes(bytes).ok()?))
     };
     if let Some(value) = header_text(&parts.headers, "authorization") {
         let token = value.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));

@@ -1,14 +1,11 @@
 //! Changing the installation in one transaction, one command at a time.
 
-use std::time::Duration;
-
 use anyhow::Result;
+use backon::{ConstantBuilder, Retryable};
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 
 use crate::db::Lock;
-
-const ATTEMPTS: u32 = 30;
 
 pub async fn exclusively<T>(client: &Client, change: impl AsyncFn() -> Result<T>) -> Result<T> {
     // Writers queue behind a waiting `create trigger`, so it waits only briefly, and tries again.
@@ -20,15 +17,12 @@ pub async fn exclusively<T>(client: &Client, change: impl AsyncFn() -> Result<T>
         let state = error.downcast_ref::<tokio_postgres::Error>().and_then(tokio_postgres::Error::code);
         matches!(state, Some(&SqlState::LOCK_NOT_AVAILABLE | &SqlState::T_R_DEADLOCK_DETECTED))
     };
-    let mut attempts = 1..ATTEMPTS;
-    loop {
+    let attempt = || async {
         client.batch_execute(&begin).await?;
         let outcome = change().await;
         client.batch_execute(if outcome.is_ok() { "commit" } else { "rollback" }).await?;
-        if !outcome.as_ref().is_err_and(is_contended) || attempts.next().is_none() {
-            return outcome;
-        }
-        tracing::warn!("waiting for a transaction that holds one of the tables");
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
+        outcome
+    };
+    let retries = attempt.retry(ConstantBuilder::new().with_max_times(30)).when(is_contended);
+    retries.notify(|_, _| tracing::warn!("waiting for a transaction that holds one of the tables")).await
 }

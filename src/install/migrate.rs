@@ -1,14 +1,13 @@
 //! `migrate`: the statements that take a database from what it has to what the file asks for.
 
 use anyhow::{Context, Result, bail, ensure};
-
 use base64::Engine;
 use tokio_postgres::Client;
 
 use super::bind::bind;
 use super::lock::exclusively;
 use super::triggers::{self, Role};
-use crate::db::{DbError, literal, pinned_settings};
+use crate::db::{DbError, IMAGE_SETTINGS, literal, pinned_settings};
 use crate::model::catalog::{Catalog, Column};
 use crate::model::spec::Spec;
 
@@ -74,7 +73,8 @@ impl Definition {
     }
 }
 
-async fn schema_version(client: &Client) -> Result<usize, DbError> {
+/// 0 if Rowcast is not installed.
+pub(super) async fn schema_version(client: &Client) -> Result<usize, DbError> {
     if !client.query_typed_one("select to_regclass('rowcast.migrations') is not null", &[]).await?.get::<_, bool>(0) {
         return Ok(0);
     }
@@ -102,7 +102,9 @@ fn functions(spec: &Spec) -> String {
         "create or replace function rowcast.notifies() returns boolean language sql immutable return {};\n\n",
         spec.notify
     );
-    setting + &FUNCTIONS.join("\n")
+    let pins = ["capture", "capture_watched"]
+        .map(|trigger| format!("alter function rowcast.{trigger}() set {};\n", IMAGE_SETTINGS.join(" set ")));
+    setting + &FUNCTIONS.join("\n") + &pins.concat()
 }
 
 fn digest(text: &str) -> String {

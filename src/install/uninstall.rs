@@ -4,13 +4,13 @@ use anyhow::{Result, ensure};
 use tokio_postgres::Client;
 
 use super::lock::exclusively;
+use super::migrate::schema_version;
 use super::triggers;
 
 /// False if there was nothing to remove.
 pub async fn uninstall(client: &Client) -> Result<bool> {
     exclusively(client, async || {
-        if !client.query_typed_one("select to_regclass('rowcast.migrations') is not null", &[]).await?.get::<_, bool>(0)
-        {
+        if schema_version(client).await? == 0 {
             return Ok(false);
         }
         client.batch_execute(&triggers::strays(client, &[], &[]).await?.concat()).await?;

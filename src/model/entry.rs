@@ -127,6 +127,7 @@ impl Reset {
         Self::DatabaseChanged,
         Self::ObserverFailed,
     ];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::ReplayUnavailable => "replay_unavailable",
