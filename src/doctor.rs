@@ -7,7 +7,7 @@ use tokio_postgres::types::Type;
 use crate::access::Rules;
 use crate::auth::Authenticator;
 use crate::capture;
-use crate::db::{Database, DbError, Lock};
+use crate::db::{Database, DbError, ErrorKind, Lock};
 use crate::http::tls::Certificate;
 use crate::install::{self, Wish};
 use crate::model::catalog::{Catalog, Health};
@@ -44,8 +44,10 @@ struct Doctor<'a> {
 pub async fn examine(config: &Config, tell: &mut dyn FnMut(Finding)) {
     let mut doctor = Doctor { config, tell, topic: "connection", has_complained: false };
     if let Err(error) = doctor.examine().await {
-        let remedy = match error.downcast_ref::<DbError>().map(DbError::state) {
-            Some("42501") => "connect as the role that ran `rowcast migrate`, which must own the tables",
+        let remedy = match error.downcast_ref::<DbError>().map(DbError::kind) {
+            Some(ErrorKind::PermissionDenied) => {
+                "connect as the role that ran `rowcast migrate`, which must own the tables"
+            }
             _ if doctor.topic == "connection" => {
                 "check database.url, and that PostgreSQL is running and accepts this role"
             }
@@ -135,12 +137,12 @@ impl Doctor<'_> {
         for resource in catalog.resources.values() {
             let trouble = match resource.health {
                 Health::Watched => continue,
-                Health::Blind => "a trigger on its table, or on a parent's, is dropped or disabled",
+                Health::Unwatched => "a trigger on its table, or on a parent's, is dropped or disabled",
                 Health::Withheld => "its table, or a column that decides access, is gone or replaced",
             };
             self.complain(Level::Fault, format!("{} ({}): {trouble}", resource.name, resource.table), MIGRATE);
         }
-        if catalog.directory.is_blind {
+        if catalog.directory.is_unwatched {
             self.complain(Level::Fault, "a table that the directory watches, or its trigger, is gone".into(), MIGRATE);
         }
         let plan = install::preview(client, Wish::File { spec: &self.config.spec(), new_epoch: false }).await;

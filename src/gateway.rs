@@ -16,8 +16,8 @@ use crate::http::console::Member;
 use crate::http::tls::Certificate;
 use crate::http::{App, admin, server};
 use crate::install::{self, Wish};
-use crate::metrics::METRICS;
 use crate::model::config::Config;
+use crate::status::Status;
 
 pub struct Addresses {
     pub url: String,
@@ -32,6 +32,7 @@ pub async fn run(
     on_ready: impl FnOnce(&Addresses),
 ) -> Result<()> {
     let database = Database::new(&config.database)?;
+    let status = Arc::new(Status::default());
     let hub = Arc::new(Hub::new(database.clone()));
     let certificate = Certificate::load(&config.server)?;
     let tls = certificate.as_ref().map(Certificate::acceptor).transpose()?;
@@ -52,14 +53,13 @@ pub async fn run(
     let capture = Capture {
         database: database.clone(),
         sink: hub.clone(),
+        status: status.clone(),
         retention: config.replay.retention,
         bulk_rows: config.capture.bulk_rows,
     };
     let mut capture = AbortOnDropHandle::new(tokio::spawn(capture.run()));
     let serve_public = async {
-        while METRICS.is_ready.get() == 0 && !stop.is_cancelled() {
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
+        stop.run_until_cancelled(status.wait_until_ready()).await;
         tracing::info!(url = addresses.url, admin = %addresses.admin, "listening");
         on_ready(&addresses);
         server::serve(public, router, tls, &config.limits, stop.clone()).await;
@@ -76,7 +76,7 @@ pub async fn run(
             Err(panic) = &mut capture => Err(panic).context("capture stopped"),
             never = hub.sweep() => match never {},
             never = reload => match never {},
-            never = repair(&database, &hub), if config.capture.repair => match never {},
+            never = repair(&database, &hub, &status), if config.capture.repair => match never {},
         };
         // Capture goes first, so that another gateway can take over while this one says goodbye.
         drop(capture);
@@ -87,20 +87,20 @@ pub async fn run(
     let (outcome, (), ()) = tokio::join!(
         upkeep,
         serve_public,
-        server::serve(private, admin::router(database.clone()), None, &config.limits, stop.clone())
+        server::serve(private, admin::router(database.clone(), status.clone()), None, &config.limits, stop.clone())
     );
     tracing::info!("stopped");
     outcome
 }
 
 /// The sequencer's gateway mends the triggers, once a fault has lasted long enough for a restore to move on.
-async fn repair(database: &Database, hub: &Hub) -> Infallible {
+async fn repair(database: &Database, hub: &Hub, status: &Status) -> Infallible {
     let mut was_broken = false;
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        let is_blind = hub.era().is_some_and(|era| era.rules.catalog.directory.is_blind);
-        let is_broken = is_blind || METRICS.unwatched_resources.get() > 0;
-        if std::mem::replace(&mut was_broken, is_broken) && is_broken && METRICS.is_sequencer.get() == 1 {
+        let is_unwatched = hub.generation().is_some_and(|generation| generation.rules.catalog.directory.is_unwatched);
+        let is_broken = is_unwatched || status.unwatched_resources() > 0;
+        if std::mem::replace(&mut was_broken, is_broken) && is_broken && status.is_leader() {
             was_broken = false;
             let mend = async { install::migrate(&database.direct.connect().await?.client, Wish::Repair).await };
             match mend.await {

@@ -19,7 +19,8 @@
 //! | `access` | Rules, a caller's rights, the decision, the resolver. |
 //! | `db` | Connections, TLS to PostgreSQL, the private cluster. |
 //! | `filter` | The CEL subset. |
-//! | `model`, `metrics` | Configuration, resources, rows, paths, entries. |
+//! | `status`, `metrics` | The gateway's own health; what it exports to Prometheus. |
+//! | `model` | Configuration, ids, resources, rows, paths, entries. |
 
 mod access;
 mod auth;
@@ -36,3 +37,4 @@ mod manage;
 mod metrics;
 pub mod model;
 mod records;
+pub mod status;

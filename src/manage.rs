@@ -8,8 +8,9 @@ use tokio_postgres::types::{ToSql, Type};
 use utoipa::ToSchema;
 
 use crate::access::Rules;
-use crate::db::DbError;
+use crate::db::{DbError, ErrorKind};
 use crate::model::grant::{self, Capability, Effect};
+use crate::model::{GrantId, Subject, TenantId, TokenId, UserId};
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct User {
@@ -93,15 +94,10 @@ pub enum ManageError {
 
 impl From<DbError> for ManageError {
     fn from(error: DbError) -> Self {
-        let words = error.cause().map(|cause| {
-            cause.hint().map_or(cause.message().to_owned(), |hint| format!("{}. {hint}", cause.message()))
-        });
-        match (error.state(), words) {
-            ("22023", Some(words)) => Self::Misuse(words),
-            ("P0002", Some(words)) => Self::Missing(words),
-            (state, _) if state.starts_with("22") => {
-                Self::Misuse("a value holds a NUL character or is out of range".into())
-            }
+        match (error.kind(), error.message_for_caller()) {
+            (ErrorKind::NotFound, Some(message)) => Self::Missing(message),
+            (ErrorKind::InvalidValue, Some(message)) => Self::Misuse(message),
+            (ErrorKind::InvalidValue, None) => Self::Misuse("a value holds a NUL character or is out of range".into()),
             _ => Self::Database(error),
         }
     }
@@ -122,7 +118,7 @@ impl Window<'_> {
 
 pub struct Manager<'a> {
     pub client: &'a Client,
-    pub tenant: &'a str,
+    pub tenant: TenantId,
 }
 
 fn utc(column: &str) -> String {
@@ -132,7 +128,8 @@ fn utc(column: &str) -> String {
 impl Manager<'_> {
     /// `$1` is the tenant, and the arguments follow.
     async fn select<T: DeserializeOwned>(&self, sql: &str, arguments: &[Option<&str>]) -> Managed<Vec<T>> {
-        let texts: Vec<Option<&str>> = std::iter::once(Some(self.tenant)).chain(arguments.iter().copied()).collect();
+        let texts: Vec<Option<&str>> =
+            std::iter::once(Some(self.tenant.as_str())).chain(arguments.iter().copied()).collect();
         let parameters: Vec<(&(dyn ToSql + Sync), Type)> = texts.iter().map(|text| (text as _, Type::TEXT)).collect();
         let rows = self
             .client
@@ -178,21 +175,21 @@ impl Manager<'_> {
         self.page("select * from rowcast.users where tenant = $1", None, window).await
     }
 
-    pub async fn user(&self, id: &str) -> Managed<User> {
+    pub async fn user(&self, id: &UserId) -> Managed<User> {
         self.one("user", "select * from rowcast.users where tenant = $1 and id = $2", &[Some(id)]).await
     }
 
-    pub async fn put_user(&self, id: &str, settings: &UserSettings) -> Managed<User> {
+    pub async fn put_user(&self, id: &UserId, settings: &UserSettings) -> Managed<User> {
         let call = format!("rowcast.put_user($1, $2, $3, $4, {})", settings.superuser);
         self.call(&call, &[Some(id), settings.display_name.as_deref(), settings.email.as_deref()]).await?;
         self.user(id).await
     }
 
-    pub async fn remove_user(&self, id: &str) -> Managed<()> {
+    pub async fn remove_user(&self, id: &UserId) -> Managed<()> {
         self.remove("user", "select rowcast.remove_user($1, $2)", &[Some(id)]).await
     }
 
-    pub async fn end_sessions(&self, id: &str) -> Managed<()> {
+    pub async fn end_sessions(&self, id: &UserId) -> Managed<()> {
         self.user(id).await?;
         self.call("rowcast.end_sessions($1, $2)", &[Some(id)]).await
     }
@@ -210,31 +207,32 @@ impl Manager<'_> {
             .await
     }
 
-    pub async fn add_member(&self, group: &str, user: &str) -> Managed<()> {
+    pub async fn add_member(&self, group: &str, user: &UserId) -> Managed<()> {
         self.call("rowcast.add_member($1, $2, $3)", &[Some(group), Some(user)]).await
     }
 
-    pub async fn remove_member(&self, group: &str, user: &str) -> Managed<()> {
+    pub async fn remove_member(&self, group: &str, user: &UserId) -> Managed<()> {
         self.remove("member", "select rowcast.remove_member($1, $2, $3)", &[Some(group), Some(user)]).await
     }
 
     const GRANTS: &'static str = "select *, coalesce(resource || coalesce('/' || record, ''), '*') as target from rowcast.live_grants where tenant = $1";
 
-    pub async fn grants(&self, subject: Option<&str>, window: Window<'_>) -> Managed<Vec<Grant>> {
-        self.page(&format!("{} and ($2 is null or subject = $2)", Self::GRANTS), subject, window).await
+    pub async fn grants(&self, subject: Option<&Subject>, window: Window<'_>) -> Managed<Vec<Grant>> {
+        self.page(&format!("{} and ($2 is null or subject = $2)", Self::GRANTS), subject.map(Subject::as_str), window)
+            .await
     }
 
-    pub async fn grant(&self, id: &str) -> Managed<Grant> {
+    pub async fn grant(&self, id: &GrantId) -> Managed<Grant> {
         self.one("grant", &format!("{} and id = $2", Self::GRANTS), &[Some(id)]).await
     }
 
     /// Unlike SQL, this can compile the filter, and so refuses one that is broken.
-    pub async fn add_grant(&self, rules: &Rules, subject: &str, permission: &Permission) -> Managed<Grant> {
+    pub async fn add_grant(&self, rules: &Rules, subject: &Subject, permission: &Permission) -> Managed<Grant> {
         let Permission { target, effect, capability, filter } = permission;
         let resource = target.split('/').next().filter(|name| *name != "*").map(Into::into);
         let draft = grant::Grant {
-            id: "".into(),
-            subject: subject.into(),
+            id: GrantId::default(),
+            subject: subject.clone(),
             resource,
             record: None,
             effect: *effect,
@@ -248,11 +246,11 @@ impl Manager<'_> {
         let made: Named = self
             .one("grant", &sql, &[Some(subject), Some(target), Some(capability.as_str()), filter.as_deref()])
             .await?;
-        self.grant(&made.id).await
+        self.grant(&made.id.into()).await
     }
 
     /// An empty tenant, which no real one can be, stands for any.
-    pub async fn revoke_grant(&self, id: &str) -> Managed<()> {
+    pub async fn revoke_grant(&self, id: &GrantId) -> Managed<()> {
         self.remove(
             "grant",
             "select rowcast.revoke(id) from rowcast.grants where id = $2 and $1 in (tenant, '')",
@@ -261,7 +259,7 @@ impl Manager<'_> {
         .await
     }
 
-    pub async fn tokens(&self, user: Option<&str>, window: Window<'_>) -> Managed<Vec<Token>> {
+    pub async fn tokens(&self, user: Option<&UserId>, window: Window<'_>) -> Managed<Vec<Token>> {
         let sql = format!(
             "select id, user_id as \"user\", name, {} as created_at, {} as expires_at, {} as last_used_at
              from rowcast.tokens left join rowcast.token_uses on token_id = id where tenant = $1 and ($2 is null or user_id = $2)",
@@ -269,10 +267,10 @@ impl Manager<'_> {
             utc("expires_at"),
             utc("used_at")
         );
-        self.page(&sql, user, window).await
+        self.page(&sql, user.map(UserId::as_str), window).await
     }
 
-    pub async fn owns_token(&self, user: &str, token: &str) -> Managed<bool> {
+    pub async fn owns_token(&self, user: &UserId, token: &TokenId) -> Managed<bool> {
         let sql = "select id from rowcast.tokens where tenant = $1 and user_id = $2 and id = $3";
         Ok(!self.select::<Named>(sql, &[Some(user), Some(token)]).await?.is_empty())
     }
@@ -281,7 +279,7 @@ impl Manager<'_> {
     pub async fn create_token(
         &self,
         rules: &Rules,
-        user: &str,
+        user: &UserId,
         name: &str,
         expires_at: Option<jiff::Timestamp>,
         permissions: &[Permission],
@@ -296,16 +294,16 @@ impl Manager<'_> {
             )
             .await?;
         for permission in permissions {
-            self.add_grant(rules, &grant::token_subject(&made.id), permission).await?;
+            self.add_grant(rules, &Subject::token(&made.id.as_str().into()), permission).await?;
         }
         self.client.batch_execute("commit").await.map_err(DbError::from)?;
         Ok(made)
     }
 
     /// As in [`Self::revoke_grant`], an empty tenant stands for any.
-    pub async fn revoke_token(&self, user: Option<&str>, id: &str) -> Managed<()> {
+    pub async fn revoke_token(&self, user: Option<&UserId>, id: &TokenId) -> Managed<()> {
         let call = "select rowcast.revoke_token(id) from rowcast.tokens where id = $3 and $1 in (tenant, '') and ($2 is null or user_id = $2)";
-        self.remove("token", call, &[user, Some(id)]).await
+        self.remove("token", call, &[user.map(UserId::as_str), Some(id)]).await
     }
 
     pub async fn create_service_key(&self, name: &str) -> Managed<Secret> {

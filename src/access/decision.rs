@@ -7,7 +7,7 @@ use super::{Principal, Rules};
 use crate::model::catalog::Health;
 use crate::model::entry::Link;
 use crate::model::grant::{Capability, Effect, Grant};
-use crate::model::shared::Shared;
+use crate::model::interned::Interned;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Decision<'a> {
@@ -32,7 +32,7 @@ impl Decision<'_> {
 pub fn decide<'a>(
     rules: &'a Rules,
     caller: &'a Principal,
-    chain: &'a [Shared<Link>],
+    chain: &'a [Interned<Link>],
     wanted: Capability,
 ) -> Decision<'a> {
     let question = Question { rules, caller, wanted };
@@ -57,7 +57,7 @@ pub struct Standing {
     pub is_token_allowed: bool,
 }
 
-pub fn standing(rules: &Rules, caller: &Principal, chain: &[Shared<Link>]) -> Standing {
+pub fn standing(rules: &Rules, caller: &Principal, chain: &[Interned<Link>]) -> Standing {
     let question = Question { rules, caller, wanted: Capability::Read };
     let decision = question.for_user(chain);
     if matches!(decision, Decision::NotAUser | Decision::Nobodys | Decision::Denied(_))
@@ -82,7 +82,7 @@ struct Question<'a> {
 }
 
 impl<'a> Question<'a> {
-    fn for_user(&self, chain: &'a [Shared<Link>]) -> Decision<'a> {
+    fn for_user(&self, chain: &'a [Interned<Link>]) -> Decision<'a> {
         if !self.caller.is_user {
             return Decision::NotAUser;
         }
@@ -112,11 +112,11 @@ impl<'a> Question<'a> {
     }
 
     /// The first grant with this effect that matches any of the links.
-    fn find(&self, links: &'a [Shared<Link>], effect: Effect, addressee: Addressee) -> Option<&'a Grant> {
+    fn find(&self, links: &'a [Interned<Link>], effect: Effect, addressee: Addressee) -> Option<&'a Grant> {
         let counts = |grant: &Grant| {
             grant.effect == effect
                 && grant.bears_on(self.wanted)
-                && grant.subject.starts_with("tokens/") == (addressee == Addressee::Token)
+                && grant.subject.is_token() == (addressee == Addressee::Token)
         };
         links.iter().find_map(|link| {
             // A filter with no answer never allows and always denies.

@@ -7,6 +7,6 @@ mod rules;
 pub mod stored;
 
 pub use decision::{Decision, Standing, decide, standing};
-pub use principal::{Credential, Identity, Lapse, Principal};
-pub use resolver::{Era, Patience, Resolution, Resolver};
+pub use principal::{Credential, Identity, Principal, Revocation};
+pub use resolver::{Generation, Resolution, Resolver, SequencerWait};
 pub use rules::{Rule, Rules};

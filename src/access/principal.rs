@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use super::stored::StoredRights;
 use super::{Rule, Rules};
-use crate::model::Text;
-use crate::model::grant::{AccessChange, Delta, User, token_subject, user_subject};
+use crate::model::grant::{AccessChange, Delta, User};
 use crate::model::row::Row;
+use crate::model::{ResourceName, Subject, TenantId, TokenId, UserId};
 
 /// Who a token says that the caller is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Identity {
-    pub tenant: Text,
-    pub user: Text,
+    pub tenant: TenantId,
+    pub user: UserId,
     /// A personal access token's id.
-    pub token: Option<Text>,
+    pub token: Option<TokenId>,
 }
 
 /// What else a token says, which `end_sessions` and the clock can void.
@@ -30,7 +30,7 @@ pub enum Credential {
 
 /// Why a caller who was let in no longer is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lapse {
+pub enum Revocation {
     TokenExpired,
     TokenRevoked,
     UserRemoved,
@@ -43,11 +43,11 @@ pub struct Principal {
     pub is_superuser: bool,
     pub attributes: Arc<Row>,
     /// `everyone`, the user, their groups and the token: every name by which a grant reaches them.
-    pub subjects: Vec<Text>,
+    pub subjects: Vec<Subject>,
     /// Their grants on whole resources. The file's are in [`Rules`], and a record's travel with it.
     pub grants: Vec<Arc<Rule>>,
     /// The resources of which some record may be granted or denied to them.
-    pub shared: Vec<Text>,
+    pub granted_resources: Vec<ResourceName>,
     sessions_ended_at: Option<f64>,
     token_exists: bool,
     token_expires_at: Option<f64>,
@@ -66,7 +66,7 @@ impl Principal {
             attributes: Arc::default(),
             subjects: stored.subjects,
             grants: stored.grants.into_iter().map(|grant| rules.rule(grant)).collect(),
-            shared: stored.shared,
+            granted_resources: stored.granted_resources,
             sessions_ended_at: stored.sessions_ended_at,
             token_exists: stored.token.is_some(),
             token_expires_at: stored.token.and_then(|token| token.expires_at()),
@@ -81,7 +81,7 @@ impl Principal {
         self.attributes = Arc::new(user.and_then(|user| Row::from_object(&user.attributes).ok()).unwrap_or_default());
     }
 
-    pub fn answers_to(&self, subject: &str) -> bool {
+    pub fn answers_to(&self, subject: &Subject) -> bool {
         self.subjects.iter().any(|own| own == subject)
     }
 
@@ -92,14 +92,14 @@ impl Principal {
     }
 
     /// Whether the user or the token is gone. The clock is [`Self::expires_at`]'s matter.
-    pub fn revocation(&self, credential: Credential) -> Option<Lapse> {
+    pub fn revocation(&self, credential: Credential) -> Option<Revocation> {
         let is_ended = match (credential, self.sessions_ended_at) {
             (Credential::Jwt { issued_at, .. }, Some(ended_at)) => {
                 issued_at.is_none_or(|issued_at| issued_at <= ended_at)
             }
             _ => self.identity.token.is_some() && !self.token_exists,
         };
-        if self.is_user { is_ended.then_some(Lapse::TokenRevoked) } else { Some(Lapse::UserRemoved) }
+        if self.is_user { is_ended.then_some(Revocation::TokenRevoked) } else { Some(Revocation::UserRemoved) }
     }
 
     /// Seconds since 1970.
@@ -115,17 +115,17 @@ impl Principal {
         self.expires_at(credential).map(|expires_at| expires_at - now())
     }
 
-    pub fn lapse(&self, credential: Credential) -> Option<Lapse> {
+    pub fn revocation_or_expiry(&self, credential: Credential) -> Option<Revocation> {
         self.revocation(credential)
-            .or_else(|| self.time_left(credential).is_some_and(|left| left <= 0.0).then_some(Lapse::TokenExpired))
+            .or_else(|| self.time_left(credential).is_some_and(|left| left <= 0.0).then_some(Revocation::TokenExpired))
     }
 
     /// The rights after a transaction, or `None` if it left them alone.
     pub fn after(&self, rules: &Rules, change: &AccessChange) -> Option<Self> {
         // The user's own deltas come first, because they settle which groups count.
-        let own = user_subject(&self.identity.user);
+        let own = Subject::user(&self.identity.user);
         let mut next = None;
-        let apply = |next: &mut Option<Self>, subject: &Text| {
+        let apply = |next: &mut Option<Self>, subject: &Subject| {
             for delta in change.get(subject).iter().flat_map(|notice| &notice.deltas) {
                 next.get_or_insert_with(|| self.clone()).apply(rules, delta);
             }
@@ -149,12 +149,12 @@ impl Principal {
             }
             Delta::Left { group } => {
                 self.subjects.retain(|subject| subject != group);
-                self.grants.retain(|rule| rule.grant.subject != group);
+                self.grants.retain(|rule| rule.grant.subject != *group);
             }
             Delta::Granted(grant) => self.grants.push(rules.rule(grant.clone())),
-            Delta::Revoked { grant } => self.grants.retain(|rule| rule.grant.id != grant),
-            Delta::Shared { resource } if self.shared.contains(resource) => {}
-            Delta::Shared { resource } => self.shared.push(resource.clone()),
+            Delta::Revoked { grant } => self.grants.retain(|rule| rule.grant.id != *grant),
+            Delta::RecordGranted { resource } if self.granted_resources.contains(resource) => {}
+            Delta::RecordGranted { resource } => self.granted_resources.push(resource.clone()),
             Delta::TokenExpires(at) => self.token_expires_at = *at,
             Delta::TokenRevoked => self.token_exists = false,
         }
@@ -165,7 +165,7 @@ impl Principal {
         Self { grants: self.grants.iter().map(|rule| rules.rule(rule.grant.clone())).collect(), ..self.clone() }
     }
 
-    pub fn token_subject(&self) -> Option<Text> {
-        self.identity.token.as_deref().map(token_subject)
+    pub fn token_subject(&self) -> Option<Subject> {
+        self.identity.token.as_ref().map(Subject::token)
     }
 }

@@ -11,14 +11,14 @@ use uuid::Uuid;
 use super::{Identity, Principal, Rules};
 use crate::db::{Database, DbError};
 use crate::metrics::METRICS;
-use crate::model::Map;
+use crate::model::{Map, TenantId};
 
 /// Longer than any takeover of the sequencer.
-const PATIENCE: Duration = Duration::from_secs(16);
+const LONGEST_WAIT: Duration = Duration::from_secs(16);
 
 /// The history and the catalog that a gateway serves by.
 #[derive(Clone)]
-pub struct Era {
+pub struct Generation {
     pub epoch: Uuid,
     pub rules: Arc<Rules>,
     /// `rowcast.column_fingerprint` of each table, as the catalog was fitted to it.
@@ -50,7 +50,7 @@ pub struct Resolution {
     /// The principal already shows one of them.
     pub is_ahead: bool,
     /// Unsequenced transactions that changed the directory's tables, and so perhaps these rights.
-    pub unlisted: Vec<String>,
+    pub pending_directory: Vec<String>,
     pub can_resume: bool,
 }
 
@@ -62,26 +62,26 @@ impl Default for Resolver {
 }
 
 impl Resolver {
-    /// One statement. `None` if the database has moved on from `era`.
+    /// One statement. `None` if the database has moved on from `generation`.
     pub async fn resolve(
         &self,
         client: &Client,
-        era: &Era,
+        generation: &Generation,
         identity: &Identity,
         resume_after: Option<i64>,
     ) -> Result<Option<Resolution>, DbError> {
         let known = self
             .cache
             .get(identity)
-            .filter(|known| known.epoch == era.epoch && known.catalog_version == era.rules.version);
-        let epoch = era.epoch.to_string();
+            .filter(|known| known.epoch == generation.epoch && known.catalog_version == generation.rules.version);
+        let epoch = generation.epoch.to_string();
         let row = client
             .query_typed_one(
                 "select * from rowcast.resolve($1, $2, $3, $4, $5, $6)",
                 &[
-                    (&identity.tenant.as_str(), Type::TEXT),
-                    (&identity.user.as_str(), Type::TEXT),
-                    (&identity.token.as_deref(), Type::TEXT),
+                    (&identity.tenant, Type::TEXT),
+                    (&identity.user, Type::TEXT),
+                    (&identity.token, Type::TEXT),
                     (&epoch, Type::TEXT),
                     (&known.as_ref().map(|known| known.access_version), Type::INT8),
                     (&resume_after, Type::INT8),
@@ -89,7 +89,7 @@ impl Resolver {
             )
             .await?;
         if row.get::<_, Option<&str>>("epoch") != Some(&epoch)
-            || row.get::<_, Option<i64>>("catalog_version") != Some(era.rules.version)
+            || row.get::<_, Option<i64>>("catalog_version") != Some(generation.rules.version)
         {
             return Ok(None);
         }
@@ -102,14 +102,14 @@ impl Resolver {
             (rights, _) => {
                 METRICS.resolver_misses.inc();
                 let principal = Arc::new(Principal::new(
-                    &era.rules,
+                    &generation.rules,
                     identity.clone(),
                     serde_json::from_str(rights.unwrap_or_default())?,
                 ));
                 if pending.is_empty() {
                     let known = Known {
-                        epoch: era.epoch,
-                        catalog_version: era.rules.version,
+                        epoch: generation.epoch,
+                        catalog_version: generation.rules.version,
                         access_version,
                         principal: principal.clone(),
                     };
@@ -124,14 +124,14 @@ impl Resolver {
             access_version,
             pending,
             is_ahead: row.get("is_ahead"),
-            unlisted: row.get("unlisted"),
+            pending_directory: row.get("unlisted"),
             can_resume: row.get("can_resume"),
         }))
     }
 
-    /// The rights in the tables, for those who have no era: `explain` works with no gateway running.
+    /// The rights in the tables, for those who have no generation: `explain` works with no gateway running.
     pub async fn load(client: &Client, rules: &Rules, identity: &Identity) -> Result<Principal, DbError> {
-        let (tenant, user, token) = (identity.tenant.as_str(), identity.user.as_str(), identity.token.as_deref());
+        let Identity { tenant, user, token } = identity;
         let sql = "select rights from rowcast.resolve($1, $2, $3, null, null, null)";
         let row =
             client.query_typed_one(sql, &[(&tenant, Type::TEXT), (&user, Type::TEXT), (&token, Type::TEXT)]).await?;
@@ -139,7 +139,11 @@ impl Resolver {
     }
 
     /// The tenant's access version, if these transactions have been sequenced.
-    pub async fn version_after(client: &Client, tenant: &str, transactions: &[String]) -> Result<Option<i64>, DbError> {
+    pub async fn version_after(
+        client: &Client,
+        tenant: &TenantId,
+        transactions: &[String],
+    ) -> Result<Option<i64>, DbError> {
         let sql = "select (select * from rowcast.access_version($1)) from rowcast.latest_batch
                    where not exists (select from unnest($2) x where not pg_visible_in_snapshot(x::xid8, position))";
         Ok(client
@@ -150,11 +154,11 @@ impl Resolver {
 
     /// Waits until the directory shows all that has committed so far.
     pub async fn await_directory(database: &Database) -> Result<(), DbError> {
-        for unlisted in
+        for pending in
             database.query("select rowcast.unlisted()", &[]).await?.iter().map(|row| row.get::<_, Vec<String>>(0))
         {
-            if !unlisted.is_empty() {
-                Self::await_sequenced(database, "", &unlisted, &mut Patience::default()).await?;
+            if !pending.is_empty() {
+                Self::await_sequenced(database, &TenantId::default(), &pending, &mut SequencerWait::default()).await?;
             }
         }
         Ok(())
@@ -163,12 +167,12 @@ impl Resolver {
     /// Waits for [`Self::version_after`], holding no connection in between.
     pub async fn await_sequenced(
         database: &Database,
-        tenant: &str,
+        tenant: &TenantId,
         transactions: &[String],
-        patience: &mut Patience,
+        wait: &mut SequencerWait,
     ) -> Result<i64, DbError> {
         loop {
-            patience.pause().await?;
+            wait.pause().await?;
             let lease = database.lease().await?;
             let version = Self::version_after(&lease, tenant, transactions).await?;
             lease.release();
@@ -180,20 +184,20 @@ impl Resolver {
 }
 
 /// Growing pauses, while the sequencer catches up with something that a request has seen.
-pub struct Patience {
+pub struct SequencerWait {
     started: Instant,
 }
 
-impl Default for Patience {
+impl Default for SequencerWait {
     fn default() -> Self {
         Self { started: Instant::now() }
     }
 }
 
-impl Patience {
+impl SequencerWait {
     pub async fn pause(&mut self) -> Result<(), DbError> {
         let waited = self.started.elapsed();
-        if waited > PATIENCE {
+        if waited > LONGEST_WAIT {
             return Err(DbError::Behind);
         }
         tokio::time::sleep((waited / 4).clamp(Duration::from_millis(1), Duration::from_millis(250))).await;

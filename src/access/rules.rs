@@ -6,7 +6,7 @@ use crate::filter::{Filter, FilterError, Vocabulary};
 use crate::model::catalog::{Catalog, Resource};
 use crate::model::grant::{Effect, Grant};
 use crate::model::row::Row;
-use crate::model::{Map, Text};
+use crate::model::{Map, ResourceName, Text};
 
 pub type Compiled = Result<Arc<Filter>, FilterError>;
 
@@ -15,14 +15,14 @@ pub struct Rules {
     pub catalog: Catalog,
     /// The file's grants.
     pub everywhere: Vec<Arc<Rule>>,
-    filters: moka::sync::Cache<(Text, Text), Compiled>,
-    soft_deletes: Map<Text, Compiled>,
+    filters: moka::sync::Cache<(ResourceName, Text), Compiled>,
+    soft_deletes: Map<ResourceName, Compiled>,
 }
 
 /// A grant, with its filter compiled for each resource that it covers.
 pub struct Rule {
     pub grant: Grant,
-    filters: Vec<(Text, Compiled)>,
+    filters: Vec<(ResourceName, Compiled)>,
 }
 
 impl Rules {

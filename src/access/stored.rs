@@ -4,12 +4,12 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::model::Text;
 use crate::model::grant::{Grant, User};
+use crate::model::{ResourceName, Subject, Text, UserId};
 
 #[derive(Clone, Deserialize)]
 pub struct StoredUser {
-    pub id: Text,
+    pub id: UserId,
     pub display_name: Option<Text>,
     pub email: Option<Text>,
     pub superuser: bool,
@@ -48,7 +48,8 @@ pub struct StoredRights {
     pub user: Option<StoredUser>,
     pub sessions_ended_at: Option<f64>,
     pub token: Option<StoredToken>,
-    pub subjects: Vec<Text>,
+    pub subjects: Vec<Subject>,
     pub grants: Vec<Grant>,
-    pub shared: Vec<Text>,
+    #[serde(rename = "shared")]
+    pub granted_resources: Vec<ResourceName>,
 }

@@ -8,7 +8,7 @@ use crate::access::{Identity, Resolver};
 use crate::db::Database;
 use crate::filter::{Filter, Vocabulary};
 use crate::model::row::{Row, member, plain_text};
-use crate::model::{Text, config};
+use crate::model::{TenantId, Text, UserId, config};
 
 pub struct Claims {
     database: Database,
@@ -45,19 +45,19 @@ impl Claims {
         if self.require.as_ref().is_some_and(|filter| filter.matches(claims, &Row::default()) != Some(true)) {
             return Err(AuthError::Invalid("the token is not of the kind that `require` asks for".into()));
         }
-        let user = id(claims, &self.subject)?;
+        let user = UserId::from(id(claims, &self.subject)?);
         let tenant = match &self.tenant {
-            Some(name) => id(claims, name)?,
+            Some(name) => id(claims, name)?.into(),
             None => self.only_tenant(&user).await?,
         };
         Ok(Identity { tenant, user, token: None })
     }
 
-    async fn only_tenant(&self, user: &str) -> Result<Text, AuthError> {
+    async fn only_tenant(&self, user: &UserId) -> Result<TenantId, AuthError> {
         Resolver::await_directory(&self.database).await?;
         let sql = "select tenant from rowcast.users where id = $1 limit 2";
         match self.database.query(sql, &[(&user, Type::TEXT)]).await?.as_slice() {
-            [only] => Ok(only.get::<_, &str>(0).into()),
+            [only] => Ok(only.get("tenant")),
             [] => Err(AuthError::Invalid("the token's user is in no tenant".into())),
             _ => Err(AuthError::Invalid(
                 "the token's user is in several tenants, and the token does not say which".into(),

@@ -27,11 +27,7 @@ fn digest_of(secret: &str) -> Vec<u8> {
 }
 
 fn identity(row: &tokio_postgres::Row) -> Identity {
-    Identity {
-        tenant: row.get::<_, &str>(0).into(),
-        user: row.get::<_, &str>(1).into(),
-        token: Some(row.get::<_, &str>(2).into()),
-    }
+    Identity { tenant: row.get("tenant"), user: row.get("user_id"), token: Some(row.get("id")) }
 }
 
 /// Finds a token by its id or its secret, without counting that as a use.

@@ -10,12 +10,12 @@ use super::history::History;
 use super::order::Moment;
 use super::survey::Terms;
 use crate::db::DbError;
-use crate::model::{Map, Set, Text};
+use crate::model::{Map, RecordId, Set, Text};
 
 const PARENTS_AT_ONCE: usize = 20_000;
 
 /// A child's resource and the id of its parent, each pair stored once.
-pub type Parents = IndexSet<(ResourceIndex, Text), foldhash::fast::RandomState>;
+pub type Parents = IndexSet<(ResourceIndex, RecordId), foldhash::fast::RandomState>;
 
 /// Adds to `bulk`, and removes the changes that concern no other tenant.
 pub async fn prune(

@@ -17,8 +17,8 @@ use crate::db::DbError;
 use crate::metrics::METRICS;
 use crate::model::entry::{Body, Reset};
 use crate::model::grant::{Delta, Grant};
-use crate::model::shared::Shared;
-use crate::model::{Map, Set, Text};
+use crate::model::interned::Interned;
+use crate::model::{Map, RecordId, ResourceName, Set, Text};
 
 pub struct Composer<'a> {
     pub client: &'a Client,
@@ -125,11 +125,11 @@ impl Composer<'_> {
             for (tenant, mut change) in walk.notices(facts, place, &Set::default()) {
                 change.retain(|_, notice| {
                     notice.refetch.clear();
-                    notice.deltas.retain(|delta| !matches!(delta, Delta::Shared { .. }));
+                    notice.deltas.retain(|delta| !matches!(delta, Delta::RecordGranted { .. }));
                     !notice.deltas.is_empty()
                 });
                 if !change.is_empty() {
-                    walk.rights.entry(tenant).or_default().push((place, Shared::new(change)));
+                    walk.rights.entry(tenant).or_default().push((place, Interned::new(change)));
                 }
             }
         }
@@ -160,7 +160,7 @@ impl Composer<'_> {
 
         let (mut actors, mut words) = (Set::default(), Set::default());
         let mut chunk = Chunk { is_whole_batch, ..Chunk::default() };
-        let mut to_count: Map<ResourceIndex, Vec<Text>> = Map::default();
+        let mut to_count: Map<ResourceIndex, Vec<RecordId>> = Map::default();
         let placed: Vec<Placed> = loaded.into_iter().map(|net| walk.place(net)).collect();
         for Placed { net, old, new } in &placed {
             let tenants = old.iter().chain(new).map(|lineage| &lineage.tenant);
@@ -244,7 +244,7 @@ impl Composer<'_> {
         current.regranted.extend(walk.ledger.follow(&facts.rekeying, place));
         current.moved.extend(facts.rekeying.keys());
         walk.truncated_at.extend(facts.truncated.iter().map(|resource| (*resource, place)));
-        let emptied: Vec<Text> = facts
+        let emptied: Vec<ResourceName> = facts
             .truncated
             .iter()
             .flat_map(|index| walk.sources.rules.catalog.covered_by(Some(&walk.sources[*index].resource.name)))
@@ -270,7 +270,7 @@ impl Composer<'_> {
             notice.refetch.extend(walk.sources.rules.catalog.covered_by(grant.resource.as_deref()));
         }
         for (tenant, change) in changes {
-            self.writer.push(&tenant, Body::Access(Shared::new(change)));
+            self.writer.push(&tenant, Body::Access(Interned::new(change)));
         }
     }
 
@@ -300,9 +300,9 @@ impl Composer<'_> {
             if walk.bulk.contains(&tenant) {
                 continue;
             }
-            let change = Shared::new(walk.change(&mut current, &tenant, &net, old, new));
-            for voice in named::voices(&walk.sources.rules, &walk.sources[net.resource].resource, &change) {
-                self.writer.push(&tenant, Body::Change(change.clone(), voice));
+            let change = Interned::new(walk.change(&mut current, &tenant, &net, old, new));
+            for thin_event in named::thin_events(&walk.sources.rules, &walk.sources[net.resource].resource, &change) {
+                self.writer.push(&tenant, Body::Change(change.clone(), thin_event));
             }
             if bears_on_descendants && whole_move.is_none() {
                 self.writer.push(&tenant, Body::Descendants { parent: change, moved: has_moved });
@@ -311,7 +311,7 @@ impl Composer<'_> {
         }
         if let Some((old, new)) = whole_move.filter(|(old, _)| !walk.bulk.contains(&old.tenant)) {
             let tenant = old.tenant.clone();
-            let parent = Shared::new(walk.change(&mut current, &tenant, &net, Some(old), Some(new)));
+            let parent = Interned::new(walk.change(&mut current, &tenant, &net, Some(old), Some(new)));
             self.writer.push(&tenant, Body::Descendants { parent, moved: true });
         }
         walk.current = Some(current);

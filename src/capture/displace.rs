@@ -9,7 +9,7 @@ use super::lookup;
 use super::sources::Sources;
 use crate::db::DbError;
 use crate::model::catalog::Health;
-use crate::model::{Map, Text};
+use crate::model::{GrantId, Map, RecordId};
 
 /// In `unsure` resources, deletes may have gone unseen.
 pub async fn displace_grants(
@@ -21,7 +21,7 @@ pub async fn displace_grants(
 ) -> Result<(), DbError> {
     let is_served = |index: &ResourceIndex| sources[*index].resource.health != Health::Withheld;
     let mut displaced = std::mem::take(&mut ledger.displaced);
-    let mut expected: Map<ResourceIndex, (Vec<&Text>, Vec<&Text>)> = Map::default();
+    let mut expected: Map<ResourceIndex, (Vec<&RecordId>, Vec<&GrantId>)> = Map::default();
     for ((index, id), grant) in ledger.expectations().filter(|((index, _), _)| is_served(index)) {
         expected.entry(*index).or_default().extend([(id, grant)]);
     }

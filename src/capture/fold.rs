@@ -9,14 +9,14 @@ use std::sync::Arc;
 
 use super::order::Place;
 use crate::model::row::Row;
-use crate::model::{Map, Text};
+use crate::model::{Map, RecordId, Text};
 
 /// A resource's position in the catalog.
 pub type ResourceIndex = u16;
 
 #[derive(Clone)]
 pub struct Image {
-    pub id: Text,
+    pub id: RecordId,
     pub row: Arc<Row>,
     pub captured_at: i64,
     pub actor: Option<Text>,

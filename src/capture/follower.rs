@@ -9,13 +9,14 @@ use uuid::Uuid;
 use super::Sink;
 use super::inspect::Observed;
 use super::log::{self, Pages};
-use crate::access::Era;
+use crate::access::Generation;
 use crate::db::DbError;
-use crate::metrics::METRICS;
 use crate::model::catalog::Health;
+use crate::status::Status;
 
 pub struct Follower {
     sink: Arc<dyn Sink>,
+    status: Arc<Status>,
     epoch: Option<Uuid>,
     /// The `xmin` of the `rowcast.observed` row that the sink has.
     stamp: String,
@@ -28,8 +29,8 @@ pub struct Statements {
 }
 
 impl Follower {
-    pub fn new(sink: Arc<dyn Sink>) -> Self {
-        Self { sink, epoch: None, stamp: String::new(), batch: 0 }
+    pub fn new(sink: Arc<dyn Sink>, status: Arc<Status>) -> Self {
+        Self { sink, status, epoch: None, stamp: String::new(), batch: 0 }
     }
 
     pub async fn prepare(client: &Client) -> Result<Statements, DbError> {
@@ -45,7 +46,7 @@ impl Follower {
     /// Takes the sequencer's word for a batch. False if the log must be read instead.
     pub fn accept(&mut self, number: i64, pages: Option<Pages>) -> bool {
         let Some(pages) = pages.filter(|pages| {
-            METRICS.is_ready.get() == 1 && (number == self.batch + 1 || (number == self.batch && pages.is_empty()))
+            self.status.is_ready() && (number == self.batch + 1 || (number == self.batch && pages.is_empty()))
         }) else {
             return false;
         };
@@ -64,15 +65,19 @@ impl Follower {
             let is_same_epoch = self.epoch == Some(epoch);
             if is_same_epoch && batch < self.batch {
                 tracing::warn!("the database went back in time; ending the epoch");
-                METRICS.is_ready.set(0);
+                self.status.set_ready(false);
                 return Ok(client.batch_execute("delete from rowcast.epoch; commit").await?);
             }
             if !is_same_epoch || stamp != self.stamp {
                 let observed = Observed::load(client).await?.ok_or(DbError::Behind)?;
                 let unwatched =
                     observed.rules.catalog.resources.values().filter(|resource| resource.health != Health::Watched);
-                METRICS.unwatched_resources.set(unwatched.count() as i64);
-                self.sink.enter(Era { epoch, fingerprints: observed.fingerprints().into(), rules: observed.rules });
+                self.status.set_unwatched_resources(unwatched.count());
+                self.sink.enter(Generation {
+                    epoch,
+                    fingerprints: observed.fingerprints().into(),
+                    rules: observed.rules,
+                });
             }
             if is_same_epoch && trimmed > self.batch {
                 self.sink.lost_track();
@@ -81,7 +86,7 @@ impl Follower {
             }
             (self.epoch, self.stamp, self.batch) = (Some(epoch), stamp, batch);
         }
-        METRICS.is_ready.set(state.is_some().into());
+        self.status.set_ready(state.is_some());
         Ok(client.batch_execute("commit").await?)
     }
 

@@ -12,9 +12,9 @@ use super::order::{Moment, Order, Place};
 use super::sources::Sources;
 use crate::db::DbError;
 use crate::model::row::Row;
-use crate::model::{Map, Set, Text};
+use crate::model::{Map, RecordId, Set, Text};
 
-pub type Key = (ResourceIndex, Text);
+pub type Key = (ResourceIndex, RecordId);
 
 struct Step {
     place: Place,
@@ -54,11 +54,15 @@ impl<'a> History<'a> {
 
     /// Reads these parents and their ancestors, a level at a time, and returns their keys.
     /// Each is named by its child's resource and its own id.
-    pub async fn load(&mut self, client: &Client, mut level: Vec<(ResourceIndex, Text)>) -> Result<Set<Key>, DbError> {
+    pub async fn load(
+        &mut self,
+        client: &Client,
+        mut level: Vec<(ResourceIndex, RecordId)>,
+    ) -> Result<Set<Key>, DbError> {
         self.unchanged.clear();
         let mut visited = Set::default();
         while !level.is_empty() {
-            let mut wanted: Map<ResourceIndex, Vec<Text>> = Map::default();
+            let mut wanted: Map<ResourceIndex, Vec<RecordId>> = Map::default();
             let mut next = Vec::new();
             for (child, id) in level {
                 let key = self.sources[child].parent.map(|parent| (parent, id));
@@ -86,7 +90,7 @@ impl<'a> History<'a> {
     }
 
     /// The tenant of the children of a parent that has been loaded.
-    pub fn tenant_under(&self, child: ResourceIndex, parent: &Text, moment: Moment) -> Option<Text> {
+    pub fn tenant_under(&self, child: ResourceIndex, parent: &RecordId, moment: Moment) -> Option<Text> {
         let key = (self.sources[child].parent?, parent.clone());
         let row = self.row_at(&key, moment, None)?;
         Some(self.lineage(key, row, moment, None)?.tenant)
@@ -115,7 +119,7 @@ impl<'a> History<'a> {
             self.sources.rules.is_alive(resource, row).then_some(())?;
             rows.push((key, row.clone()));
             if resource.parent().is_none() {
-                return Some(Lineage { tenant: row.tenant(resource)?, rows });
+                return Some(Lineage { tenant: row.tenant(resource)?.as_str().into(), rows });
             }
             key = self.parent_of(index, row)?;
             row = self.row_at(&key, moment, racing)?;

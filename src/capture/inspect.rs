@@ -12,7 +12,7 @@ use crate::filter::{Filter, Vocabulary};
 use crate::install::shape::{self, Part, ROW_TRIGGER, Shape, TRUNCATE_TRIGGER, WATCH_TRIGGER};
 use crate::model::catalog::{Catalog, Health, Resource};
 use crate::model::grant::Grant;
-use crate::model::{Map, Set, Text};
+use crate::model::{Map, ResourceName, Set, Text};
 
 /// By resource, and the directory's by table. A table that is gone has none.
 type Shapes = BTreeMap<Text, Shape>;
@@ -28,9 +28,9 @@ pub struct Observed {
 #[derive(Default)]
 pub struct Findings {
     /// If the catalog has a new version: the resources that read differently under it.
-    pub refetch: Option<Vec<Text>>,
+    pub refetch: Option<Vec<ResourceName>>,
     /// Resources in which changes may have been missed.
-    pub failed: Set<Text>,
+    pub failed: Set<ResourceName>,
 }
 
 impl Observed {
@@ -81,7 +81,7 @@ impl Observed {
             else {
                 continue;
             };
-            let has_failed = match (earlier.shapes.get(name), shapes.get(name)) {
+            let has_failed = match (earlier.shapes.get(name.as_str()), shapes.get(name.as_str())) {
                 _ if before.health != resource.health => true,
                 (Some(old), Some(new)) => may_have_missed(client, old, new).await?,
                 _ => false,
@@ -115,7 +115,7 @@ impl Observed {
         let mut catalog: Catalog = serde_json::from_str(row.get(0))?;
         let shapes = shapes_of(client, &catalog).await?;
         for resource in catalog.resources.values_mut() {
-            let shape = shapes.get(&resource.name).filter(|_| resource.health != Health::Withheld);
+            let shape = shapes.get(resource.name.as_str()).filter(|_| resource.health != Health::Withheld);
             resource.oid = shape.map_or(0, |shape| shape.oid);
             for column in &mut resource.columns {
                 column.number = shape
@@ -149,7 +149,7 @@ async fn shapes_of(client: &Client, catalog: &Catalog) -> Result<Shapes, DbError
 pub async fn fit(client: &Client, mut catalog: Catalog) -> Result<(Catalog, Shapes), DbError> {
     let shapes = shapes_of(client, &catalog).await?;
     for resource in catalog.resources.values_mut() {
-        resource.health = match shapes.get(&resource.name) {
+        resource.health = match shapes.get(resource.name.as_str()) {
             Some(shape) if shape.oid == resource.oid && !shape.row_security => fit_resource(resource, shape),
             _ => Health::Withheld,
         };
@@ -161,7 +161,7 @@ pub async fn fit(client: &Client, mut catalog: Catalog) -> Result<(Catalog, Shap
     }
     let is_seen = |shape: &Shape| !shape.row_security && shape.parts.iter().all(|part| part.has(WATCH_TRIGGER));
     let directory = &mut catalog.directory;
-    directory.is_blind = !directory.watch.iter().all(|watch| shapes.get(watch.table.as_str()).is_some_and(is_seen));
+    directory.is_unwatched = !directory.watch.iter().all(|watch| shapes.get(watch.table.as_str()).is_some_and(is_seen));
     Ok((catalog, shapes))
 }
 
@@ -177,11 +177,11 @@ fn fit_resource(resource: &mut Resource, shape: &Shape) -> Health {
     } else if shape.parts.iter().all(|part| part.has(ROW_TRIGGER)) {
         Health::Watched
     } else {
-        Health::Blind
+        Health::Unwatched
     }
 }
 
-fn reads_differently(old: &Catalog, new: &Catalog) -> Vec<Text> {
+fn reads_differently(old: &Catalog, new: &Catalog) -> Vec<ResourceName> {
     let outline = |resource: &Resource| {
         let columns: Vec<_> =
             resource.columns.iter().map(|column| (column.field.clone(), column.exposed, column.kind)).collect();
@@ -192,7 +192,7 @@ fn reads_differently(old: &Catalog, new: &Catalog) -> Vec<Text> {
     let grants = |catalog: &Catalog, name: &str| -> Set<String> {
         catalog.grants.iter().filter(|grant| grant.covers(name)).map(Grant::to_string).collect()
     };
-    let differs = |name: &Text| {
+    let differs = |name: &ResourceName| {
         old.resources.get(name).map(outline) != new.resources.get(name).map(outline)
             || grants(old, name) != grants(new, name)
     };

@@ -4,19 +4,19 @@ use std::hash::BuildHasher;
 
 use super::fold::ResourceIndex;
 use super::history::Key;
-use crate::model::{Map, Set, Text};
+use crate::model::{GrantId, Map, RecordId, Set};
 
 pub struct Move {
     pub resource: ResourceIndex,
-    pub from: Text,
-    pub to: Text,
+    pub from: RecordId,
+    pub to: RecordId,
 }
 
 /// A grant that the transaction made, on a record that it then deleted (no `to`) or gave another key.
 pub struct Fate {
-    pub grant: Text,
+    pub grant: GrantId,
     pub made_on: Key,
-    pub to: Option<Text>,
+    pub to: Option<RecordId>,
 }
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ pub struct KeyTrail {
     /// Digests of the keys that their first holder has left. A bulk delete makes many.
     vacated: Set<u64>,
     /// For a key with a new holder: that record's first key, or `None` if it was inserted.
-    origins: Map<Key, Option<Text>>,
+    origins: Map<Key, Option<RecordId>>,
     /// The transaction's own grants, under their record's present key.
     grants: Map<Key, Vec<Fate>>,
     orphaned: Vec<Fate>,
@@ -52,18 +52,18 @@ impl Rekeying {
 }
 
 impl KeyTrail {
-    pub fn granted(&mut self, key: Key, grant: Text) {
+    pub fn granted(&mut self, key: Key, grant: GrantId) {
         self.grants.entry(key.clone()).or_default().push(Fate { grant, made_on: key, to: None });
     }
 
-    pub fn inserted(&mut self, resource: ResourceIndex, id: &Text) {
+    pub fn inserted(&mut self, resource: ResourceIndex, id: &RecordId) {
         if !self.vacated.is_empty() && self.vacated.contains(&self.hasher.hash_one((resource, id))) {
             self.origins.insert((resource, id.clone()), None);
         }
     }
 
     /// A key was changed, or (with no `to`) deleted.
-    pub fn left(&mut self, resource: ResourceIndex, from: &Text, to: Option<&Text>) {
+    pub fn left(&mut self, resource: ResourceIndex, from: &RecordId, to: Option<&RecordId>) {
         let from = (resource, from.clone());
         self.vacated.insert(self.hasher.hash_one(&from));
         let grants = self.grants.remove(&from).unwrap_or_default();

@@ -4,13 +4,13 @@ use super::history::Key;
 use super::keys::Rekeying;
 use super::order::{Moment, Order, Place};
 use crate::model::grant::{Effect, Grant};
-use crate::model::{Map, Set, Text};
+use crate::model::{GrantId, Map, RecordId, Set, Text};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Shelf {
     Record(Key),
     /// A tenant's grants to one subject on whole resources.
-    Subject(Text, Text),
+    Subject(Text, crate::model::Subject),
 }
 
 #[derive(Clone)]
@@ -27,11 +27,11 @@ struct Span {
 pub struct Ledger {
     shelves: Map<Shelf, Vec<Span>>,
     /// Where each grant's latest span is.
-    whereabouts: Map<Text, (Shelf, usize)>,
+    whereabouts: Map<GrantId, (Shelf, usize)>,
     /// Shelves that differ from one moment to another.
     restless: Set<Shelf>,
     /// Grants that went with their record (`None`) or followed it to another id.
-    pub displaced: Map<Text, Option<Text>>,
+    pub displaced: Map<GrantId, Option<RecordId>>,
 }
 
 impl Ledger {
@@ -166,7 +166,7 @@ impl Ledger {
     }
 
     /// Grants of this batch that still stand, and whose record should therefore exist.
-    pub fn expectations(&self) -> impl Iterator<Item = (&Key, &Text)> {
+    pub fn expectations(&self) -> impl Iterator<Item = (&Key, &GrantId)> {
         let on_records = self
             .shelves
             .iter()

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::db::{Database, DbError};
 use crate::model::entry::{Body, Entry};
-use crate::model::{Map, Text, shared};
+use crate::model::{Map, Text, interned};
 
 const PAGE_ENTRIES: usize = 256;
 const PAGE_WEIGHT: usize = 1 << 20;
@@ -18,7 +18,7 @@ const REMEMBERED_HEADS: usize = 200_000;
 pub(super) type Pages = Map<Text, Vec<Arc<Entry>>>;
 
 pub(super) fn decode(page: &[u8]) -> Result<Vec<Arc<Entry>>, DbError> {
-    Ok(shared::decode(page)?)
+    Ok(interned::decode(page)?)
 }
 
 /// About as much as a stream takes at once: consecutive entries, which begins at or before `after + 1`.
@@ -134,7 +134,7 @@ impl Sealed {
                 self.tenants.push(tenant.into());
                 self.last_sequences.push(entry.sequence);
                 self.voids.push(voids.map(|subjects| serde_json::to_string(&subjects)).transpose()?);
-                self.bodies.push(shared::encode(&entries[start..end])?);
+                self.bodies.push(interned::encode(&entries[start..end])?);
                 (start, weight) = (end, 0);
             }
         }

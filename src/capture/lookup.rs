@@ -15,7 +15,7 @@ use crate::db::DbError;
 use crate::model::catalog::{Column, Resource};
 use crate::model::grant::{Capability, Effect, Grant};
 use crate::model::row::Row;
-use crate::model::{Map, Set, Text, path};
+use crate::model::{GrantId, Map, RecordId, Set, Subject, Text, path};
 
 const GRANT_COLUMNS: &str =
     "g.tenant, g.id, g.subject, g.resource, g.record, g.effect = 'deny', g.capability = 'write', g.filter";
@@ -33,9 +33,9 @@ type Pair = (Text, Text);
 async fn by_pairs<'a>(
     client: &Client,
     statement: &Statement,
-    pairs: impl Iterator<Item = (&'a Text, &'a Text)>,
+    pairs: impl Iterator<Item = (&'a (impl AsRef<str> + 'a), &'a (impl AsRef<str> + 'a))>,
 ) -> Result<Vec<tokio_postgres::Row>, DbError> {
-    let (left, right): (Vec<&str>, Vec<&str>) = pairs.map(|(left, right)| (left.as_str(), right.as_str())).unzip();
+    let (left, right): (Vec<&str>, Vec<&str>) = pairs.map(|(left, right)| (left.as_ref(), right.as_ref())).unzip();
     if left.is_empty() { Ok(Vec::new()) } else { Ok(client.query(statement, &[&left, &right]).await?) }
 }
 
@@ -53,10 +53,10 @@ fn tenant_and_grant(row: &tokio_postgres::Row) -> (Text, Grant) {
     (
         text(row, 0),
         Grant {
-            id: text(row, 1),
-            subject: text(row, 2),
-            resource: optional(row, 3),
-            record: optional(row, 4),
+            id: row.get(1),
+            subject: row.get(2),
+            resource: row.get(3),
+            record: row.get(4),
             effect,
             capability,
             filter: optional(row, 7),
@@ -106,7 +106,11 @@ impl Lookup {
     }
 
     /// By tenant and subject.
-    pub async fn subject_grants(&self, client: &Client, subjects: &Set<Pair>) -> Result<Vec<(Text, Grant)>, DbError> {
+    pub async fn subject_grants(
+        &self,
+        client: &Client,
+        subjects: &Set<(Text, Subject)>,
+    ) -> Result<Vec<(Text, Grant)>, DbError> {
         Ok(by_pairs(client, &self.subject_grants, subjects.iter().map(|(a, b)| (a, b)))
             .await?
             .iter()
@@ -130,7 +134,7 @@ impl Lookup {
     ) -> Result<Mentions, DbError> {
         let mut mentions = Mentions::default();
         for row in by_pairs(client, &self.mentions, words.iter().map(|(a, b)| (a, b))).await? {
-            mentions.entry((text(&row, 0), text(&row, 1))).or_default().push(optional(&row, 2));
+            mentions.entry((text(&row, 0), text(&row, 1))).or_default().push(row.get(2));
         }
         for pair @ (tenant, word) in words {
             let is_mention = |(of, grant): &&(Option<&Text>, &Grant)| {
@@ -206,7 +210,7 @@ pub async fn parents(
     client: &Client,
     sources: &Sources,
     child: ResourceIndex,
-    ids: &[Text],
+    ids: &[RecordId],
 ) -> Result<Vec<(Key, Arc<Row>)>, DbError> {
     let Some((referring, index, key)) = relation(sources, child) else { return Ok(Vec::new()) };
     let parent = &sources[index].resource;
@@ -222,7 +226,7 @@ pub async fn count_children(
     client: &Client,
     sources: &Sources,
     child: ResourceIndex,
-    ids: &[Text],
+    ids: &[RecordId],
 ) -> Result<Vec<(Key, i64)>, DbError> {
     let Some((referring, parent, key)) = relation(sources, child) else { return Ok(Vec::new()) };
     let (table, column) = (&sources[child].resource.table, referring.quoted());
@@ -233,12 +237,12 @@ pub async fn count_children(
     Ok(by_ids(client, &sql, referring, ids.iter())
         .await?
         .iter()
-        .map(|row| ((parent, text(row, 0)), row.get(1)))
+        .map(|row| ((parent, row.get(0)), row.get(1)))
         .collect())
 }
 
 /// Which of these ids have a row.
-pub async fn existing(client: &Client, resource: &Resource, ids: &[&Text]) -> Result<Set<Text>, DbError> {
+pub async fn existing(client: &Client, resource: &Resource, ids: &[&RecordId]) -> Result<Set<RecordId>, DbError> {
     let Some(first) = resource.key_columns().next() else { return Ok(Set::default()) };
     let sql = format!(
         "select {} from {} t where {}",
@@ -247,21 +251,16 @@ pub async fn existing(client: &Client, resource: &Resource, ids: &[&Text]) -> Re
         first.is_any_of("t", "$1", first)
     );
     let leading = ids.iter().filter_map(|id| path::split_key(resource, id).into_iter().next());
-    Ok(by_ids(client, &sql, first, leading).await?.iter().map(|row| text(row, 0)).collect())
+    Ok(by_ids(client, &sql, first, leading).await?.iter().map(|row| row.get(0)).collect())
 }
 
 /// The ids of the grants on this resource whose record has no row.
-pub async fn stranded_grants(client: &Client, resource: &Resource) -> Result<Vec<Text>, DbError> {
+pub async fn stranded_grants(client: &Client, resource: &Resource) -> Result<Vec<GrantId>, DbError> {
     let sql = format!(
         "select id from rowcast.live_grants g where resource = $1 and record is not null and id not like 'listed-%'
              and not exists (select from {} t where {} = g.record)",
         resource.table,
         resource.id_sql("t")
     );
-    Ok(client
-        .query_typed(&sql, &[(&resource.name.as_str(), Type::TEXT)])
-        .await?
-        .iter()
-        .map(|row| text(row, 0))
-        .collect())
+    Ok(client.query_typed(&sql, &[(&resource.name.as_str(), Type::TEXT)]).await?.iter().map(|row| row.get(0)).collect())
 }

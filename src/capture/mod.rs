@@ -33,13 +33,13 @@ use std::sync::Arc;
 pub use inspect::fit;
 pub use session::Capture;
 
-use crate::access::Era;
+use crate::access::Generation;
 use crate::model::entry::Entry;
 
 /// Where the log's entries go.
 pub trait Sink: Send + Sync {
-    /// Comes before any entry that needs this era.
-    fn enter(&self, era: Era);
+    /// Comes before any entry that needs this generation.
+    fn enter(&self, generation: Generation);
     /// Entries of other tenants need not be decoded.
     fn wants(&self, tenant: &str) -> bool;
     /// Consecutive entries of one tenant.

@@ -3,23 +3,23 @@
 use crate::access::Rules;
 use crate::model::Text;
 use crate::model::catalog::Resource;
-use crate::model::entry::{Change, Verb, View, Voice};
+use crate::model::entry::{Change, ThinEvent, Verb, View};
 use crate::model::row::{Row, write_json, write_member};
 use crate::model::spec::EventSpec;
 
 /// At least one, since the record feed needs an entry too.
-pub fn voices(rules: &Rules, resource: &Resource, change: &Change) -> impl Iterator<Item = Voice> + use<> {
+pub fn thin_events(rules: &Rules, resource: &Resource, change: &Change) -> impl Iterator<Item = ThinEvent> + use<> {
     let matching = resource.events.iter().filter(|event| is_match(rules, resource, event, change));
-    let named: Vec<Voice> = matching
+    let named: Vec<ThinEvent> = matching
         .enumerate()
-        .map(|(place, event)| Voice::Named {
+        .map(|(place, event)| ThinEvent::Named {
             name: event.name.clone(),
             members: members(event, change),
             is_first: place == 0,
         })
         .collect();
     let otherwise =
-        named.is_empty().then_some(if resource.events.is_empty() { Voice::Standard } else { Voice::Silent });
+        named.is_empty().then_some(if resource.events.is_empty() { ThinEvent::Standard } else { ThinEvent::Silent });
     named.into_iter().chain(otherwise)
 }
 

@@ -8,9 +8,9 @@ use super::order::{Moment, Place};
 use super::sources::Sources;
 use crate::access::stored::{StoredToken, StoredUser};
 use crate::db::DbError;
-use crate::model::grant::{AccessChange, Delta, Grant, group_subject, token_subject, user_subject};
+use crate::model::grant::{AccessChange, Delta, Grant};
 use crate::model::row::Row;
-use crate::model::{Map, Set, Text};
+use crate::model::{Map, ResourceName, Set, Subject, Text, TokenId, UserId};
 
 pub struct AccessRow {
     pub tenant: Text,
@@ -22,9 +22,9 @@ pub struct AccessRow {
 #[derive(Clone)]
 enum Item {
     User(StoredUser),
-    SessionEnd { user: Text, at: f64 },
-    Member { user: Text, group: Text },
-    Token { id: Text, expires_at: Option<f64> },
+    SessionEnd { user: UserId, at: f64 },
+    Member { user: UserId, group: Subject },
+    Token { id: TokenId, expires_at: Option<f64> },
     Grant { grant: Grant, record_existed: bool },
 }
 
@@ -33,7 +33,7 @@ struct Columns {
     #[serde(default)]
     id: Text,
     #[serde(default)]
-    user_id: Text,
+    user_id: UserId,
     #[serde(default)]
     group_id: Text,
     #[serde(default)]
@@ -43,7 +43,7 @@ struct Columns {
 }
 
 /// Where a tenant's filters mention a word: the resources that those grants are on (`None` is `*`).
-pub type Mentions = Map<(Text, Text), Vec<Option<Text>>>;
+pub type Mentions = Map<(Text, Text), Vec<Option<ResourceName>>>;
 
 impl AccessRow {
     /// An outbox row's old and new sides.
@@ -54,10 +54,11 @@ impl AccessRow {
             let item = match table {
                 "users" => Item::User(serde_json::from_str(json)?),
                 "session_ends" => Item::SessionEnd { user: columns.user_id, at: columns.ended_at },
-                "members" => Item::Member { user: columns.user_id, group: group_subject(&columns.group_id) },
-                "tokens" => {
-                    Item::Token { id: columns.id, expires_at: serde_json::from_str::<StoredToken>(json)?.expires_at() }
-                }
+                "members" => Item::Member { user: columns.user_id, group: Subject::group(&columns.group_id) },
+                "tokens" => Item::Token {
+                    id: columns.id.into(),
+                    expires_at: serde_json::from_str::<StoredToken>(json)?.expires_at(),
+                },
                 _ => Item::Grant { grant: serde_json::from_str(json)?, record_existed: columns.record_existed },
             };
             Ok(Self { tenant: tenant.clone(), is_new, is_update: old.and(new).is_some(), item })
@@ -72,7 +73,7 @@ impl AccessRow {
         }
     }
 
-    pub fn joined_group(&self) -> Option<&Text> {
+    pub fn joined_group(&self) -> Option<&Subject> {
         match &self.item {
             Item::Member { group, .. } if self.is_new => Some(group),
             _ => None,
@@ -154,7 +155,7 @@ impl Notices<'_> {
         old: Option<&Item>,
         new: Option<&Item>,
         place: Place,
-        tell: &mut impl FnMut(Text, Option<Delta>, Vec<Text>),
+        tell: &mut impl FnMut(Subject, Option<Delta>, Vec<ResourceName>),
     ) {
         let catalog = &self.sources.rules.catalog;
         let everything = || catalog.covered_by(None);
@@ -167,17 +168,17 @@ impl Notices<'_> {
                     .filter_map(|(name, _)| self.mentions.get(&(tenant.clone(), name.into())))
                     .flatten();
                 tell(
-                    user_subject(&new.id),
+                    Subject::user(&new.id),
                     Some(Delta::User(Some(new.to_user()))),
                     targets.flat_map(|target| catalog.covered_by(target.as_deref())).collect(),
                 );
             }
             (_, Some(Item::User(user))) => {
-                tell(user_subject(&user.id), Some(Delta::User(Some(user.to_user()))), everything())
+                tell(Subject::user(&user.id), Some(Delta::User(Some(user.to_user()))), everything())
             }
-            (Some(Item::User(user)), None) => tell(user_subject(&user.id), Some(Delta::User(None)), everything()),
+            (Some(Item::User(user)), None) => tell(Subject::user(&user.id), Some(Delta::User(None)), everything()),
             (_, Some(Item::SessionEnd { user, at })) => {
-                tell(user_subject(user), Some(Delta::SessionsEnded(*at)), Vec::new())
+                tell(Subject::user(user), Some(Delta::SessionsEnded(*at)), Vec::new())
             }
             (None, Some(Item::Member { user, group })) => {
                 let grants = self.ledger.grants(
@@ -186,15 +187,15 @@ impl Notices<'_> {
                     Moment::before(place),
                     None,
                 );
-                tell(user_subject(user), Some(Delta::Joined { group: group.clone(), grants }), everything());
+                tell(Subject::user(user), Some(Delta::Joined { group: group.clone(), grants }), everything());
             }
             (Some(Item::Member { user, group }), None) => {
-                tell(user_subject(user), Some(Delta::Left { group: group.clone() }), everything())
+                tell(Subject::user(user), Some(Delta::Left { group: group.clone() }), everything())
             }
             (Some(_), Some(Item::Token { id, expires_at })) => {
-                tell(token_subject(id), Some(Delta::TokenExpires(*expires_at)), Vec::new())
+                tell(Subject::token(id), Some(Delta::TokenExpires(*expires_at)), Vec::new())
             }
-            (Some(Item::Token { id, .. }), None) => tell(token_subject(id), Some(Delta::TokenRevoked), Vec::new()),
+            (Some(Item::Token { id, .. }), None) => tell(Subject::token(id), Some(Delta::TokenRevoked), Vec::new()),
             _ => {
                 for (item, is_new) in [(old, false), (new, true)] {
                     let Some(Item::Grant { grant, .. }) = item else { continue };
@@ -202,7 +203,7 @@ impl Notices<'_> {
                         (None, false) => Some(Delta::Revoked { grant: grant.id.clone() }),
                         (None, true) => Some(Delta::Granted(grant.clone())),
                         (Some(_), _) => {
-                            grant.resource.clone().filter(|_| is_new).map(|resource| Delta::Shared { resource })
+                            grant.resource.clone().filter(|_| is_new).map(|resource| Delta::RecordGranted { resource })
                         }
                     };
                     let went_with_record =

@@ -14,10 +14,11 @@ use super::log::{Pages, Writer};
 use super::lookup::Lookup;
 use super::sources::Sources;
 use super::survey::{self, Survey, Terms};
-use crate::db::DbError;
+use crate::db::{DbError, ErrorKind};
 use crate::metrics::METRICS;
 use crate::model::entry::{Body, Reset};
 use crate::model::{Set, Text};
+use crate::status::Status;
 
 const BEGIN: &str = "begin isolation level repeatable read";
 /// Reading every table's shape takes about a millisecond a table, so it is done this often unless a glance calls for it.
@@ -25,6 +26,7 @@ const FULL_INSPECTION_PERIOD: Duration = Duration::from_secs(60);
 
 pub struct Sequencer<'a> {
     client: &'a Client,
+    status: &'a Status,
     bulk_rows: usize,
     lookup: Lookup,
     writer: Writer,
@@ -71,7 +73,7 @@ enum Mode {
 }
 
 impl<'a> Sequencer<'a> {
-    pub async fn new(client: &'a Client, bulk_rows: usize) -> Result<Self, DbError> {
+    pub async fn new(client: &'a Client, status: &'a Status, bulk_rows: usize) -> Result<Self, DbError> {
         let state = "select b.number,
                 b.outbox = 'rowcast.outbox'::regclass and exists (select from rowcast.epoch)
                     and (select revision from rowcast.definition) = $1 and (select * from rowcast.column_fingerprint($2)) = $3,
@@ -94,6 +96,7 @@ impl<'a> Sequencer<'a> {
             tokio::try_join!(client.prepare(state), client.prepare(&rows), client.prepare(advance))?;
         Ok(Self {
             client,
+            status,
             bulk_rows,
             lookup: Lookup::new(client).await?,
             writer: Writer::new(client).await?,
@@ -123,12 +126,17 @@ impl<'a> Sequencer<'a> {
             self.known = None;
             self.writer.forget();
             self.lister = Lister::default();
-            match error.state().get(..2) {
+            match error.kind() {
                 // An application revoked a grant that this batch retires, or has locked a table of the directory.
-                Some("40") => {}
-                _ if error.state() == "55P03" => {}
+                ErrorKind::Conflict | ErrorKind::LockTimeout => {}
                 // A migration ran beneath the batch, or else the same rows would fail for ever.
-                Some("22" | "42" | "54") if failures < 4 => {
+                ErrorKind::InvalidValue
+                | ErrorKind::SchemaChanged
+                | ErrorKind::PermissionDenied
+                | ErrorKind::InvalidQuery
+                | ErrorKind::LimitExceeded
+                    if failures < 4 =>
+                {
                     failures += 1;
                     tracing::warn!(%error, failures, "a batch failed");
                     mode = if failures < 3 { Mode::Inspecting } else { Mode::GivingUp };
@@ -166,7 +174,7 @@ impl<'a> Sequencer<'a> {
         let catalog = &sources.rules.catalog;
         // Where the outbox was passed over, any tenant's directory may have changed.
         let is_unknown = news.has_new_era || mode == Mode::GivingUp || survey.has_overflowed;
-        self.lister.update(client, &catalog.directory, &mut survey, is_unknown).await?;
+        self.lister.update(client, &catalog.directory, self.status, &mut survey, is_unknown).await?;
         let mut failed = news.findings.failed;
         failed.extend(
             survey.unreadable.iter().flat_map(|index| catalog.covered_by(Some(&sources[*index].resource.name))),

@@ -13,7 +13,7 @@ use super::gate::{Gate, Pace};
 use super::sequencer::{Sequencer, Step};
 use super::{Sink, janitor};
 use crate::db::{Connection, Database, DbError, Lock, pinned_settings};
-use crate::metrics::METRICS;
+use crate::status::Status;
 
 /// A frozen or cut-off gateway loses its sessions, and so its locks, after this long.
 const SILENCE: &str = "set idle_session_timeout = '10s'; set idle_in_transaction_session_timeout = '10s';
@@ -26,6 +26,7 @@ const POLL_WITHOUT_NOTIFY: Duration = Duration::from_millis(20);
 pub struct Capture {
     pub database: Database,
     pub sink: Arc<dyn Sink>,
+    pub status: Arc<Status>,
     pub retention: Duration,
     pub bulk_rows: usize,
 }
@@ -33,7 +34,7 @@ pub struct Capture {
 impl Capture {
     /// Runs until dropped, reconnecting for as long as it takes.
     pub async fn run(self) -> Infallible {
-        let mut follower = Follower::new(self.sink.clone());
+        let mut follower = Follower::new(self.sink.clone(), self.status.clone());
         let backoff = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(50))
             .with_max_delay(Duration::from_millis(500))
@@ -42,12 +43,12 @@ impl Capture {
         let mut pauses = backoff.build();
         loop {
             let Err(error) = self.session(&mut follower).await;
-            if METRICS.is_ready.get() == 1 {
+            if self.status.is_ready() {
                 pauses = backoff.build();
             }
-            METRICS.is_ready.set(0);
-            METRICS.is_sequencer.set(0);
-            METRICS.is_directory_failing.set(0);
+            self.status.set_ready(false);
+            self.status.set_leader(false);
+            self.status.set_directory_failing(false);
             tracing::warn!(error = format!("{error:#}"), "lost the database; reconnecting");
             self.database.drop_idle_connections();
             tokio::time::sleep(pauses.next().unwrap_or_default()).await;
@@ -97,10 +98,10 @@ impl Capture {
         );
         work.client.batch_execute(&fence).await?;
         tracing::info!("this gateway is now the sequencer");
-        METRICS.is_sequencer.set(1);
+        self.status.set_leader(true);
 
         let sequence = async {
-            let mut sequencer = Sequencer::new(&work.client, self.bulk_rows).await?;
+            let mut sequencer = Sequencer::new(&work.client, &self.status, self.bulk_rows).await?;
             let (mut pace, mut next_inspection) = (Pace::default(), Instant::now());
             loop {
                 let started = Instant::now();

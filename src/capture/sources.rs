@@ -6,7 +6,7 @@ use super::fold::ResourceIndex;
 use crate::access::Rules;
 use crate::model::catalog::{Health, Resource};
 use crate::model::row::Row;
-use crate::model::{Map, Set, Text};
+use crate::model::{Map, RecordId, Set};
 
 pub struct Sources {
     pub rules: Arc<Rules>,
@@ -49,7 +49,7 @@ impl Sources {
     }
 
     /// The child's resource again, with the id of the row's parent.
-    pub fn parent_id(&self, child: ResourceIndex, row: &Row) -> Option<(ResourceIndex, Text)> {
+    pub fn parent_id(&self, child: ResourceIndex, row: &Row) -> Option<(ResourceIndex, RecordId)> {
         Some((child, row.text(&self[child].resource.parent()?.field)?.into()))
     }
 

@@ -16,7 +16,7 @@ use super::sources::Sources;
 use crate::db::DbError;
 use crate::model::catalog::Resource;
 use crate::model::row::Row;
-use crate::model::{Set, Text};
+use crate::model::{RecordId, Set, Text};
 
 /// Images beyond this are left in the outbox and read again, this much at a time.
 pub const HELD_BYTES: usize = 16 << 20;
@@ -58,7 +58,7 @@ pub struct Survey {
     trail: KeyTrail,
     held_bytes: usize,
     /// A row that left one partition, and is about to arrive in another.
-    moving: Option<(ResourceIndex, Text)>,
+    moving: Option<(ResourceIndex, RecordId)>,
 }
 
 pub struct Terms<'a> {
@@ -198,8 +198,11 @@ impl Survey {
         }
         // A bulk change is not sent, but the grants of records that it removes must still go.
         let matters_to_grants = terms.shared.contains(&index) && from != to;
-        let sides = [(old, false), (new, true)]
-            .map(|(image, is_new)| image.map(|image| (image.row.tenant(&source.resource), image, is_new)));
+        let sides = [(old, false), (new, true)].map(|(image, is_new)| {
+            image.map(|image| {
+                (image.row.tenant(&source.resource).map(|tenant| Text::from(tenant.as_str())), image, is_new)
+            })
+        });
         if !matters_to_grants
             && sides
                 .iter()

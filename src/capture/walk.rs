@@ -11,11 +11,11 @@ use super::notices::{Mentions, Notices, shelf_of};
 use super::order::{Moment, Order, Place};
 use super::sources::Sources;
 use super::survey::Facts;
-use crate::model::entry::{Chain, Change, Context, Link, View};
+use crate::model::entry::{AccessContext, Chain, Change, Link, View};
 use crate::model::grant::{AccessChange, Grant};
+use crate::model::interned::Interned;
 use crate::model::row::Row;
-use crate::model::shared::Shared;
-use crate::model::{Map, Set, Text};
+use crate::model::{Map, Set, Text, UserId};
 
 /// A net change, placed in its tenants.
 pub struct Placed {
@@ -33,7 +33,7 @@ pub struct Walk<'a> {
     pub ledger: Ledger,
     pub circular: Set<(Place, Key)>,
     /// Each tenant's changes to callers' rights, in order.
-    pub rights: Map<Text, Vec<(Place, Shared<AccessChange>)>>,
+    pub rights: Map<Text, Vec<(Place, Interned<AccessChange>)>>,
     pub attribute_mentions: Mentions,
     pub truncated_at: Map<ResourceIndex, Place>,
     pub doubt: Spans,
@@ -47,7 +47,7 @@ pub struct Walk<'a> {
 pub struct Current {
     pub place: Place,
     pub counts: Map<Text, usize>,
-    pub contexts: Map<Text, Option<Shared<Context>>>,
+    pub contexts: Map<Text, Option<Interned<AccessContext>>>,
     pub moved: Set<Key>,
     pub deleted: Set<Shelf>,
     /// Tenants whose grants went or moved with their records.
@@ -64,7 +64,7 @@ pub struct Chunk {
     /// For parents that came or went: their children in the snapshot, and the batch's additions.
     pub children: Map<Key, (i64, Vec<(Place, i64)>)>,
     pub is_whole_batch: bool,
-    pub links: Map<Key, (Text, Moment, Shared<Link>)>,
+    pub links: Map<Key, (Text, Moment, Interned<Link>)>,
 }
 
 impl Walk<'_> {
@@ -183,10 +183,10 @@ impl Walk<'_> {
             actor_name: actor
                 .as_ref()
                 .and_then(|actor| self.chunk.names.get(&(tenant.clone(), actor.clone())).cloned()),
-            actor: actor.clone(),
+            actor: actor.clone().map(UserId::from),
             origin: origin.clone(),
             captured_at: net.latest().captured_at,
-            context: has_rights
+            access: has_rights
                 .then(|| {
                     current.contexts.entry(tenant.clone()).or_insert_with(|| self.context(tenant, net.place)).clone()
                 })
@@ -218,14 +218,14 @@ impl Walk<'_> {
         lineages.filter(|lineage| lineage.tenant == tenant).collect()
     }
 
-    fn context(&self, tenant: &Text, place: Place) -> Option<Shared<Context>> {
+    fn context(&self, tenant: &Text, place: Place) -> Option<Interned<AccessContext>> {
         let changes = self.rights.get(tenant)?;
         let from_here = &changes[changes.partition_point(|(at, _)| *at < place)..];
         let own = from_here.first().filter(|(at, _)| *at == place).map(|(_, change)| change.clone());
         let near = from_here.iter().take_while(|(at, _)| *at <= self.order.horizon(place));
         let racing: Vec<_> =
             near.filter(|(at, _)| self.order.races(place, *at)).map(|(_, change)| change.clone()).collect();
-        (own.is_some() || !racing.is_empty()).then(|| Shared::new(Context { own, racing }))
+        (own.is_some() || !racing.is_empty()).then(|| Interned::new(AccessContext { own, racing }))
     }
 
     fn view(&mut self, lineage: Lineage, moment: Moment) -> View {
@@ -253,7 +253,7 @@ impl Walk<'_> {
     fn chain(&mut self, lineage: &Lineage, moment: Moment) -> Chain {
         let mut chain = Chain::new();
         for (depth, (key, row)) in lineage.rows.iter().enumerate() {
-            let is_current = |(tenant, made_at, link): &&(Text, Moment, Shared<Link>)| {
+            let is_current = |(tenant, made_at, link): &&(Text, Moment, Interned<Link>)| {
                 *tenant == lineage.tenant
                     && Arc::ptr_eq(&link.row, row)
                     && (*made_at == moment || !self.ledger.is_restless(&Shelf::Record(key.clone())))
@@ -273,13 +273,13 @@ impl Walk<'_> {
         chain
     }
 
-    fn link(&self, tenant: &str, key: &Key, row: &Arc<Row>, moment: Moment, racing: Option<&Order>) -> Shared<Link> {
+    fn link(&self, tenant: &str, key: &Key, row: &Arc<Row>, moment: Moment, racing: Option<&Order>) -> Interned<Link> {
         let grants = if self.ledger.is_empty() {
             Vec::new()
         } else {
             self.ledger.grants(&Shelf::Record(key.clone()), tenant, moment, racing)
         };
-        Shared::new(Link {
+        Interned::new(Link {
             resource: self.sources[key.0].resource.name.clone(),
             id: key.1.clone(),
             row: row.clone(),

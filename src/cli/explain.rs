@@ -8,6 +8,7 @@ use super::{ConfigFile, Installed, output};
 use crate::access::{Credential, Identity, Resolver};
 use crate::auth::{self, Authenticator, Bearer, Presented};
 use crate::model::grant::Capability;
+use crate::model::{TenantId, UserId};
 use crate::records::{self, RecordError};
 
 #[derive(clap::Args)]
@@ -18,10 +19,10 @@ pub struct Explain {
     path: String,
     /// The user's tenant
     #[arg(long, requires = "user")]
-    tenant: Option<String>,
+    tenant: Option<TenantId>,
     /// The user to ask about
     #[arg(long, requires = "tenant", required_unless_present = "token")]
-    user: Option<String>,
+    user: Option<UserId>,
     /// Or a JWT, a personal access token, or such a token's id
     #[arg(long, conflicts_with = "user")]
     token: Option<String>,
@@ -43,9 +44,7 @@ impl Explain {
         }
         let wanted = if self.write { Capability::Write } else { Capability::Read };
         let (identity, credential) = match (self.tenant.zip(self.user), self.token.as_deref().unwrap_or_default()) {
-            (Some((tenant, user)), _) => {
-                (Identity { tenant: tenant.into(), user: user.into(), token: None }, Credential::Stored)
-            }
+            (Some((tenant, user)), _) => (Identity { tenant, user, token: None }, Credential::Stored),
             (None, jwt) if jwt.contains('.') => {
                 let presented = Presented { token: Some(jwt.into()), header: None };
                 match Authenticator::new(&config.auth, database.clone())?.authenticate(&presented).await {

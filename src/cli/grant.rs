@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::{ConfigFile, output};
 use crate::manage::{Permission, Window};
 use crate::model::grant::{Capability, Effect};
+use crate::model::{GrantId, Subject};
 
 #[derive(clap::Args)]
 pub struct Grant {
@@ -22,7 +23,7 @@ enum Action {
         tenant: String,
         /// everyone, users/ID, groups/ID or tokens/ID
         #[arg(long)]
-        subject: String,
+        subject: Subject,
         /// *, a resource, or RESOURCE/ID
         #[arg(long)]
         target: String,
@@ -41,10 +42,10 @@ enum Action {
         #[arg(long)]
         tenant: String,
         #[arg(long)]
-        subject: Option<String>,
+        subject: Option<Subject>,
     },
     /// Revoke a grant
-    Revoke { id: String },
+    Revoke { id: GrantId },
 }
 
 impl Grant {
@@ -65,7 +66,7 @@ impl Grant {
                 );
             }
             Action::List { tenant, subject } => {
-                output::rows(&installed.manager(&tenant).grants(subject.as_deref(), Window::ALL).await?)?
+                output::rows(&installed.manager(&tenant).grants(subject.as_ref(), Window::ALL).await?)?
             }
             Action::Revoke { id } => installed.manager("").revoke_grant(&id).await?,
         }

@@ -88,8 +88,8 @@ impl ConfigFile {
 }
 
 impl Installed {
-    fn manager<'a>(&'a self, tenant: &'a str) -> Manager<'a> {
-        Manager { client: &self.connection.client, tenant }
+    fn manager(&self, tenant: &str) -> Manager<'_> {
+        Manager { client: &self.connection.client, tenant: tenant.into() }
     }
 }
 

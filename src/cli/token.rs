@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::{ConfigFile, output};
 use crate::manage::{Permission, Window};
+use crate::model::UserId;
 use crate::model::config::parse_duration;
 use crate::model::grant::{Capability, Effect};
 
@@ -25,7 +26,7 @@ enum Action {
         tenant: String,
         /// Its owner, whose access it never exceeds
         #[arg(long)]
-        user: String,
+        user: UserId,
         /// What it is for
         #[arg(long)]
         name: String,
@@ -44,7 +45,7 @@ enum Action {
         #[arg(long)]
         tenant: String,
         #[arg(long)]
-        user: Option<String>,
+        user: Option<UserId>,
     },
     /// Revoke a token, and end its streams
     Revoke { id: String },
@@ -74,9 +75,11 @@ impl Token {
                 output::line(made.secret);
             }
             Action::List { tenant, user } => {
-                output::rows(&installed.manager(&tenant).tokens(user.as_deref(), Window::ALL).await?)?
+                output::rows(&installed.manager(&tenant).tokens(user.as_ref(), Window::ALL).await?)?
             }
-            Action::Revoke { id } => installed.manager("").revoke_token(None, id.trim_start_matches("tokens/")).await?,
+            Action::Revoke { id } => {
+                installed.manager("").revoke_token(None, &id.trim_start_matches("tokens/").into()).await?
+            }
         }
         Ok(())
     }

@@ -1,11 +1,13 @@
 //! Reaching PostgreSQL: connections, the pool, and a private cluster for the demo and the tests.
 
 mod cluster;
+mod error;
 mod pool;
 mod target;
 
 pub use cluster::Cluster;
-pub use pool::{Database, DbError, Transaction};
+pub use error::{DbError, ErrorKind};
+pub use pool::{Database, Transaction};
 pub use target::{Connection, Target};
 
 pub use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use deadpool_postgres::{Manager, Object, Pool, PoolError, Runtime};
+use deadpool_postgres::{Manager, Object, Pool, Runtime};
 use secrecy::ExposeSecret;
 use tokio_postgres::Client;
 
-use super::Target;
+use super::{DbError, Target};
 use crate::model::config;
 
 #[derive(Clone)]
@@ -15,61 +15,6 @@ pub struct Database {
     pool: Pool,
     /// For sessions that listen or hold locks.
     pub direct: Target,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum DbError {
-    #[error("no connection to the database: {0}")]
-    Pool(#[from] PoolError),
-    #[error("{}", describe(.0))]
-    Query(tokio_postgres::Error),
-    #[error("the database holds something that this version cannot read: {0}")]
-    Unreadable(String),
-    #[error("the sequencer has not caught up")]
-    Behind,
-}
-
-impl From<tokio_postgres::Error> for DbError {
-    fn from(error: tokio_postgres::Error) -> Self {
-        Self::Query(error)
-    }
-}
-
-impl From<serde_json::Error> for DbError {
-    fn from(error: serde_json::Error) -> Self {
-        // Its message may quote a value.
-        Self::Unreadable(format!("{:?} error in JSON at column {}", error.classify(), error.column()))
-    }
-}
-
-impl From<postcard::Error> for DbError {
-    fn from(error: postcard::Error) -> Self {
-        Self::Unreadable(error.to_string())
-    }
-}
-
-/// Safe to log: a data exception's message, and any error's detail, may quote row values.
-fn describe(error: &tokio_postgres::Error) -> String {
-    match (error.as_db_error(), std::error::Error::source(error)) {
-        (Some(cause), _) if cause.code().code().starts_with("22") => format!("data exception {}", cause.code().code()),
-        (Some(cause), _) => format!("{} ({})", cause.message(), cause.code().code()),
-        (None, Some(source)) => format!("{error}: {source}"),
-        (None, None) => error.to_string(),
-    }
-}
-
-impl DbError {
-    pub fn cause(&self) -> Option<&tokio_postgres::error::DbError> {
-        match self {
-            Self::Query(error) => error.as_db_error(),
-            _ => None,
-        }
-    }
-
-    /// The SQLSTATE, or nothing.
-    pub fn state(&self) -> &str {
-        self.cause().map_or("", |cause| cause.code().code())
-    }
 }
 
 impl Database {

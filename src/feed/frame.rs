@@ -7,19 +7,18 @@ use serde::Serialize;
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::access::Lapse;
-use crate::model::Text;
+use crate::access::Revocation;
 use crate::model::cursor::{Cursor, Feed};
-use crate::model::entry::{Change, Entry, Reset, Verb, Voice};
-use crate::model::grant::user_subject;
+use crate::model::entry::{Change, Entry, Reset, ThinEvent, Verb};
 use crate::model::row::write_json;
+use crate::model::{ResourceName, Subject};
 
 const LARGEST_RECORD: usize = 1 << 20;
 
 /// Why `stream.closed` is sent.
 #[derive(Clone, Copy)]
 pub enum Closure {
-    Lapsed(Lapse),
+    Revoked(Revocation),
     Shutdown,
 }
 
@@ -46,7 +45,7 @@ impl Encoder {
     }
 
     /// The frame for a change, or for its leaving a stream's view. The first caller encodes it.
-    pub fn change(self, entry: &Entry, change: &Change, voice: &Voice, is_hidden: bool) -> Bytes {
+    pub fn change(self, entry: &Entry, change: &Change, thin_event: &ThinEvent, is_hidden: bool) -> Bytes {
         let slot = &entry.frames[self.feed as usize * 2 + usize::from(is_hidden)];
         let encode = || {
             let record = change.record();
@@ -57,9 +56,9 @@ impl Encoder {
                 256
             });
             let _ = write!(out, "id: {}\nevent: ", self.id(entry.sequence));
-            let _ = match (self.feed, voice) {
+            let _ = match (self.feed, thin_event) {
                 (Feed::Record, _) => write!(out, "resource.{verb}"),
-                (Feed::Thin, Voice::Named { name, .. }) if !is_hidden => write!(out, "{name}"),
+                (Feed::Thin, ThinEvent::Named { name, .. }) if !is_hidden => write!(out, "{name}"),
                 (Feed::Thin, _) => write!(out, "{}.{verb}", record.resource),
             };
             out.extend_from_slice(b"\ndata: ");
@@ -67,7 +66,7 @@ impl Encoder {
             let opening = out.len();
             match self.feed {
                 Feed::Record => record_members(&mut out, entry, change, is_hidden),
-                Feed::Thin => thin_members(&mut out, entry, change, voice, is_hidden),
+                Feed::Thin => thin_members(&mut out, entry, change, thin_event, is_hidden),
             }
             out[opening] = b'{';
             out.extend_from_slice(b"}\n\n");
@@ -91,7 +90,7 @@ impl Encoder {
         format!("{retry}event: stream.ready\ndata: {data}}}\n\n").into()
     }
 
-    pub fn access_changed(self, sequence: i64, resources: &[Text]) -> Bytes {
+    pub fn access_changed(self, sequence: i64, resources: &[ResourceName]) -> Bytes {
         format!("id: {}\nevent: access.changed\ndata: {}\n\n", self.id(sequence), json!({"resources": resources}))
             .into()
     }
@@ -135,9 +134,9 @@ impl Encoder {
 
     pub fn closed(self, closure: Closure) -> Bytes {
         let reason = match closure {
-            Closure::Lapsed(Lapse::TokenExpired) => "token_expired",
-            Closure::Lapsed(Lapse::TokenRevoked) => "token_revoked",
-            Closure::Lapsed(Lapse::UserRemoved) => "user_removed",
+            Closure::Revoked(Revocation::TokenExpired) => "token_expired",
+            Closure::Revoked(Revocation::TokenRevoked) => "token_revoked",
+            Closure::Revoked(Revocation::UserRemoved) => "user_removed",
             Closure::Shutdown => "shutdown",
         };
         format!("event: stream.closed\ndata: {{\"reason\":\"{reason}\"}}\n\n").into()
@@ -152,7 +151,7 @@ fn record_members(out: &mut Vec<u8>, entry: &Entry, change: &Change, is_hidden: 
     if is_hidden {
         return;
     }
-    member(out, "actor", &change.actor.as_deref().map(user_subject));
+    member(out, "actor", &change.actor.as_ref().map(Subject::user));
     member(out, "actor_name", &change.actor_name);
     member(out, "origin", &change.origin);
     member(out, "update_time", &instant(entry.sequenced_at));
@@ -172,9 +171,9 @@ fn record_members(out: &mut Vec<u8>, entry: &Entry, change: &Change, is_hidden: 
     }
 }
 
-fn thin_members(out: &mut Vec<u8>, entry: &Entry, change: &Change, voice: &Voice, is_hidden: bool) {
-    match voice {
-        Voice::Named { members, .. } if !is_hidden => out.extend_from_slice(members.as_bytes()),
+fn thin_members(out: &mut Vec<u8>, entry: &Entry, change: &Change, thin_event: &ThinEvent, is_hidden: bool) {
+    match thin_event {
+        ThinEvent::Named { members, .. } if !is_hidden => out.extend_from_slice(members.as_bytes()),
         _ => {
             change.write_identity(out);
             if change.verb() == Verb::Updated && !is_hidden {

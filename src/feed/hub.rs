@@ -9,11 +9,11 @@ use uuid::Uuid;
 
 use super::frame::Closure;
 use super::tenant::{Seat, Tenant};
-use crate::access::Era;
+use crate::access::Generation;
 use crate::capture::{Sink, log};
 use crate::db::{Database, DbError};
 use crate::model::entry::{Entry, Reset};
-use crate::model::{Map, Text};
+use crate::model::{Map, TenantId};
 
 /// Shared evenly between the rings.
 const RING_BYTES: usize = 64 << 20;
@@ -27,14 +27,14 @@ type Entries = Arc<[Arc<Entry>]>;
 pub struct Hub {
     state: RwLock<State>,
     database: Database,
-    log_reads: moka::future::Cache<(Uuid, Text, i64), Entries>,
+    log_reads: moka::future::Cache<(Uuid, TenantId, i64), Entries>,
 }
 
 #[derive(Default)]
 struct State {
     /// `None` until the first is known, and after shutdown.
-    era: Option<Era>,
-    tenants: Map<Text, Arc<Mutex<Tenant>>>,
+    generation: Option<Generation>,
+    tenants: Map<TenantId, Arc<Mutex<Tenant>>>,
 }
 
 impl State {
@@ -67,8 +67,8 @@ impl Hub {
         }
     }
 
-    pub fn era(&self) -> Option<Era> {
-        self.state.read().era.clone()
+    pub fn generation(&self) -> Option<Generation> {
+        self.state.read().generation.clone()
     }
 
     pub(super) fn database(&self) -> &Database {
@@ -76,19 +76,21 @@ impl Hub {
     }
 
     /// From now on, and while the caller holds it, the tenant misses no entry.
-    pub(super) fn tenant(&self, name: &Text) -> Option<(Era, Arc<Mutex<Tenant>>)> {
+    pub(super) fn tenant(&self, name: &TenantId) -> Option<(Generation, Arc<Mutex<Tenant>>)> {
         let mut state = self.state.write();
-        let era = state.era.clone()?;
-        let tenant =
-            state.tenants.entry(name.clone()).or_insert_with(|| Arc::new(Mutex::new(Tenant::new(era.rules.clone()))));
-        Some((era, tenant.clone()))
+        let generation = state.generation.clone()?;
+        let tenant = state
+            .tenants
+            .entry(name.clone())
+            .or_insert_with(|| Arc::new(Mutex::new(Tenant::new(generation.rules.clone()))));
+        Some((generation, tenant.clone()))
     }
 
     /// Entries that include `position + 1`, or `None` if the log no longer has it.
     pub(super) async fn read_log(
         &self,
         epoch: Uuid,
-        tenant: &Text,
+        tenant: &TenantId,
         position: i64,
     ) -> Result<Option<Entries>, Arc<DbError>> {
         for start in [position - position % LOG_STRIDE, position] {
@@ -107,7 +109,7 @@ impl Hub {
 
     pub fn shut_down(&self) {
         let mut state = self.state.write();
-        state.era = None;
+        state.generation = None;
         state.retire(|seat| seat.close(Closure::Shutdown));
     }
 
@@ -129,13 +131,13 @@ impl Hub {
 }
 
 impl Sink for Hub {
-    fn enter(&self, era: Era) {
+    fn enter(&self, generation: Generation) {
         let mut state = self.state.write();
-        if state.era.as_ref().is_some_and(|current| current.epoch != era.epoch) {
+        if state.generation.as_ref().is_some_and(|current| current.epoch != generation.epoch) {
             state.retire(|seat| seat.reset(Reset::DatabaseChanged));
         }
-        state.tenants.values().for_each(|tenant| tenant.lock().rules = era.rules.clone());
-        state.era = Some(era);
+        state.tenants.values().for_each(|tenant| tenant.lock().rules = generation.rules.clone());
+        state.generation = Some(generation);
     }
 
     fn wants(&self, tenant: &str) -> bool {

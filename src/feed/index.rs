@@ -8,8 +8,8 @@ use crate::access::Rules;
 use crate::filter::Term;
 use crate::model::catalog::{Kind, Resource};
 use crate::model::entry::{Body, Change};
-use crate::model::grant::{EVERYONE, Effect, user_subject};
-use crate::model::{Map, Set, Text};
+use crate::model::grant::Effect;
+use crate::model::{Map, ResourceName, Set, Subject, Text};
 
 /// A digest of a subject, a resource, or a value in a resource's field. A collision only adds a nominee.
 pub type Heading = u64;
@@ -19,7 +19,7 @@ pub struct Index {
     hasher: foldhash::quality::RandomState,
     seats: Map<Heading, Set<usize>>,
     /// The fields that some stream has been filed by: resource, field and kind.
-    fields: Vec<(Text, Text, Kind)>,
+    fields: Vec<(ResourceName, Text, Kind)>,
 }
 
 impl Index {
@@ -27,7 +27,7 @@ impl Index {
         self.hasher.hash_one(of)
     }
 
-    fn subject(&self, subject: &str) -> Heading {
+    fn subject(&self, subject: &Subject) -> Heading {
         self.heading((0u8, subject))
     }
 
@@ -86,13 +86,13 @@ impl Index {
                     .family(&parent.record().resource)
                     .any(|resource| resource.name != parent.record().resource && !resource.inherits()) =>
             {
-                headings.push(self.subject(EVERYONE));
+                headings.push(self.subject(&Subject::everyone()));
             }
             Body::Change(change, _) | Body::Descendants { parent: change, .. } => {
                 self.headings_of(rules, change, &mut |heading| headings.push(heading))
             }
             Body::Access(change) => headings.extend(change.keys().map(|subject| self.subject(subject))),
-            Body::Catalog { .. } | Body::Reset { .. } => headings.push(self.subject(EVERYONE)),
+            Body::Catalog { .. } | Body::Reset { .. } => headings.push(self.subject(&Subject::everyone())),
         }
         headings.sort_unstable();
         headings.dedup();
@@ -105,7 +105,7 @@ impl Index {
             let Some((link, resource)) = resolved.find(|(_, resource)| !resource.inherits()) else { continue };
             add(self.heading((1u8, &resource.name)));
             if let Some(owner) = resource.owner.as_ref().and_then(|field| link.row.text(field)) {
-                add(self.subject(&user_subject(&owner)));
+                add(self.subject(&Subject::user(&owner.into())));
             }
             link.grants
                 .iter()
@@ -118,7 +118,7 @@ impl Index {
         }
         // Those whom this very transaction gives rights are still filed by their old ones.
         change
-            .context
+            .access
             .iter()
             .flat_map(|context| &context.own)
             .flat_map(|own| own.keys())
@@ -130,9 +130,7 @@ impl Index {
 fn granted_terms(viewer: &Viewer, decider: &Resource) -> Option<Vec<(Text, Kind, Term)>> {
     let caller = &viewer.principal;
     let allows = caller.rules(&viewer.rules).filter(|rule| {
-        rule.grant.effect == Effect::Allow
-            && rule.grant.covers(&decider.name)
-            && !rule.grant.subject.starts_with("tokens/")
+        rule.grant.effect == Effect::Allow && rule.grant.covers(&decider.name) && !rule.grant.subject.is_token()
     });
     let terms = allows.map(|rule| {
         rule.filter(&decider.name)?.as_ref().map_or(Some(Vec::new()), |filter| filter.terms(&caller.attributes))

@@ -16,22 +16,22 @@ use super::frame::{Closure, Encoder};
 use super::outlet::{EventBody, Outlet};
 use super::tenant::{Phase, Seat, Signals, Tenant};
 use super::viewer::{Scope, Viewer};
-use crate::access::{Credential, Era, Identity, Lapse, Patience, Resolution, Resolver};
+use crate::access::{Credential, Generation, Identity, Resolution, Resolver, Revocation, SequencerWait};
 use crate::db::DbError;
 use crate::filter::{Filter, FilterError, Vocabulary};
 use crate::metrics::METRICS;
-use crate::model::Text;
 use crate::model::catalog::Health;
 use crate::model::config::Limits;
 use crate::model::cursor::{Cursor, Feed};
 use crate::model::entry::{Entry, Reset};
+use crate::model::{ResourceName, TenantId};
 
 /// A client that is behind the ring and takes nothing for this long is told to reconnect.
 const STALL: Duration = Duration::from_secs(1);
 /// How long a closed stream's client has to read its last frame.
 const LAST_WORDS: Duration = Duration::from_secs(1);
 /// While a watched table has no trigger, streams are reset this often, so that none sits in silence.
-const BLIND_PERIOD: Duration = Duration::from_secs(3);
+const UNWATCHED_PERIOD: Duration = Duration::from_secs(3);
 
 pub struct Opening<'a> {
     pub identity: &'a Identity,
@@ -54,7 +54,7 @@ pub struct Supervision {
 }
 
 pub enum Refusal {
-    Lapsed(Lapse),
+    Revoked(Revocation),
     FilterNeedsOneResource,
     Filter(FilterError),
     TooManyStreams(&'static str),
@@ -76,25 +76,25 @@ impl Opening<'_> {
         supervision: Supervision,
     ) -> Result<EventBody, Refusal> {
         let cursor = self.cursor.and_then(Cursor::parse);
-        let (mut patience, mut has_waited) = (Patience::default(), false);
+        let (mut wait, mut has_waited) = (SequencerWait::default(), false);
         loop {
-            let (era, tenant) = hub.tenant(&self.identity.tenant).ok_or(DbError::Behind)?;
-            let resume_after = cursor.filter(|cursor| cursor.epoch == era.epoch).map(|cursor| cursor.sequence);
+            let (generation, tenant) = hub.tenant(&self.identity.tenant).ok_or(DbError::Behind)?;
+            let resume_after = cursor.filter(|cursor| cursor.epoch == generation.epoch).map(|cursor| cursor.sequence);
             let lease = hub.database().lease().await?;
-            let resolution = resolver.resolve(&lease, &era, self.identity, resume_after).await?;
+            let resolution = resolver.resolve(&lease, &generation, self.identity, resume_after).await?;
             lease.release();
             let Some(resolution) = resolution else {
-                patience.pause().await?;
+                wait.pause().await?;
                 continue;
             };
             // A stream's rights must be exactly those at its starting point in the log.
-            let pending = [&resolution.pending[..], &resolution.unlisted].concat();
+            let pending = [&resolution.pending[..], &resolution.pending_directory].concat();
             if !pending.is_empty() && (resolution.is_ahead || !has_waited) {
-                Resolver::await_sequenced(hub.database(), &self.identity.tenant, &pending, &mut patience).await?;
+                Resolver::await_sequenced(hub.database(), &self.identity.tenant, &pending, &mut wait).await?;
                 has_waited = true;
                 continue;
             }
-            let (seat, is_blind) = self.seat(&era, resolution, resume_after)?;
+            let (seat, is_unwatched) = self.seat(&generation, resolution, resume_after)?;
             let mut locked = tenant.lock();
             if locked.is_retired {
                 continue;
@@ -115,31 +115,36 @@ impl Opening<'_> {
                 outlet: outlet.clone(),
                 signals,
                 supervision,
-                is_blind,
+                is_unwatched,
             };
             tokio::spawn(stream.run());
             return Ok(EventBody(outlet));
         }
     }
 
-    fn seat(&self, era: &Era, resolution: Resolution, resume_after: Option<i64>) -> Result<(Seat, bool), Refusal> {
+    fn seat(
+        &self,
+        generation: &Generation,
+        resolution: Resolution,
+        resume_after: Option<i64>,
+    ) -> Result<(Seat, bool), Refusal> {
         let Resolution { principal, head, can_resume, .. } = resolution;
-        if let Some(lapse) = principal.lapse(self.credential) {
-            return Err(Refusal::Lapsed(lapse));
+        if let Some(revocation) = principal.revocation_or_expiry(self.credential) {
+            return Err(Refusal::Revoked(revocation));
         }
-        let names: Vec<Text> = self
+        let names: Vec<ResourceName> = self
             .resources
             .iter()
             .flat_map(|list| list.split(','))
             .map(str::trim)
             .filter(|name| !name.is_empty())
-            .map(Text::from)
+            .map(ResourceName::from)
             .collect();
-        let known = &era.rules.catalog.resources;
+        let known = &generation.rules.catalog.resources;
         let unknown: Vec<String> = names
             .iter()
             .filter(|name| !known.keys().any(|key| key.eq_ignore_ascii_case(name)))
-            .map(Text::to_string)
+            .map(ResourceName::to_string)
             .collect();
         let mut scope = Scope {
             feed: self.feed,
@@ -154,11 +159,11 @@ impl Opening<'_> {
             (scope.filter, scope.resources) =
                 (Some(Box::new((source.into(), filter))), Some(vec![resource.name.clone()]));
         }
-        let is_blind = watched.iter().any(|resource| resource.health == Health::Blind);
-        let resumed_from = resume_after.filter(|_| can_resume && !is_blind);
-        let encoder = Encoder { feed: self.feed, epoch: era.epoch };
+        let is_unwatched = watched.iter().any(|resource| resource.health == Health::Unwatched);
+        let resumed_from = resume_after.filter(|_| can_resume && !is_unwatched);
+        let encoder = Encoder { feed: self.feed, epoch: generation.epoch };
         let mut seat = Seat::new(
-            Viewer::new(era.rules.clone(), principal, self.credential, scope),
+            Viewer::new(generation.rules.clone(), principal, self.credential, scope),
             encoder,
             resumed_from.unwrap_or(head),
             head,
@@ -172,19 +177,19 @@ impl Opening<'_> {
                 seat.finish([encoder.reset(Reset::ReplayUnavailable, head), replacement].concat().into());
             }
         }
-        Ok((seat, is_blind))
+        Ok((seat, is_unwatched))
     }
 }
 
 struct Stream {
     hub: Arc<Hub>,
-    name: Text,
+    name: TenantId,
     tenant: Arc<Mutex<Tenant>>,
     number: usize,
     outlet: Arc<Outlet>,
     signals: Arc<Signals>,
     supervision: Supervision,
-    is_blind: bool,
+    is_unwatched: bool,
 }
 
 impl Stream {
@@ -205,7 +210,7 @@ impl Stream {
     }
 
     async fn keep_watch(&self) -> Infallible {
-        let period = if self.is_blind { BLIND_PERIOD } else { self.supervision.keepalive };
+        let period = if self.is_unwatched { UNWATCHED_PERIOD } else { self.supervision.keepalive };
         let mut next_keepalive = Instant::now() + period;
         let time_left = |seat: &mut Seat| seat.viewer.principal.time_left(seat.viewer.credential).unwrap_or(f64::MAX);
         loop {
@@ -217,10 +222,11 @@ impl Stream {
             let disowned =
                 if is_due { timeout(until_expiry, (self.supervision.recheck)()).await.ok().flatten() } else { None };
             let closure = self.with_seat(|seat| {
-                let closure = (time_left(seat) <= 0.0).then_some(Closure::Lapsed(Lapse::TokenExpired)).or(disowned);
+                let closure =
+                    (time_left(seat) <= 0.0).then_some(Closure::Revoked(Revocation::TokenExpired)).or(disowned);
                 match closure {
                     Some(closure) => seat.close(closure),
-                    None if is_due && self.is_blind => seat.reset(Reset::ObserverFailed),
+                    None if is_due && self.is_unwatched => seat.reset(Reset::ObserverFailed),
                     None if is_due => keep_alive(seat),
                     None => {}
                 }

@@ -14,7 +14,7 @@ use super::viewer::{Sight, Viewer};
 use crate::access::Rules;
 use crate::metrics::METRICS;
 use crate::model::entry::{Body, Entry, Reset};
-use crate::model::{Map, Text};
+use crate::model::{Map, UserId};
 
 /// A stream with this much pending leaves the live path, and is fed only as fast as it reads.
 const PENDING_BYTES: usize = 256 << 10;
@@ -64,7 +64,7 @@ pub struct Tenant {
     /// Microseconds since 1970.
     pub last_left_at: i64,
     index: Index,
-    per_user: Map<Text, usize>,
+    per_user: Map<UserId, usize>,
 }
 
 impl Seat {
@@ -125,13 +125,13 @@ impl Seat {
 
     fn take(&mut self, entry: &Entry, latest: &Arc<Rules>) {
         let frame = match (self.viewer.see(&entry.body, latest), &entry.body) {
-            (sight @ (Sight::Change | Sight::Hidden), Body::Change(change, voice)) => Some(Frame {
-                bytes: self.encoder.change(entry, change, voice, matches!(sight, Sight::Hidden)),
+            (sight @ (Sight::Change | Sight::Hidden), Body::Change(change, thin_event)) => Some(Frame {
+                bytes: self.encoder.change(entry, change, thin_event, matches!(sight, Sight::Hidden)),
                 captured_at: Some(if entry.sequence > self.joined_at { change.captured_at } else { 0 }),
             }),
             (Sight::Refetch(resources), _) => Some(self.encoder.access_changed(entry.sequence, &resources).into()),
             (Sight::Reset(reason), _) => return self.reset(reason),
-            (Sight::Lapsed(lapse), _) => return self.close(Closure::Lapsed(lapse)),
+            (Sight::Revoked(revocation), _) => return self.close(Closure::Revoked(revocation)),
             _ => None,
         };
         self.position = entry.sequence;
@@ -156,7 +156,7 @@ impl Tenant {
         }
     }
 
-    pub fn streams_of(&self, user: &str) -> usize {
+    pub fn streams_of(&self, user: &UserId) -> usize {
         self.per_user.get(user).copied().unwrap_or(0)
     }
 
@@ -223,9 +223,9 @@ impl Tenant {
                         seat.fall_behind();
                     }
                 } else if let Body::Access(change) = &entry.body
-                    && let Some(lapse) = seat.viewer.foresee(change).filter(|_| entry.sequence > seat.joined_at)
+                    && let Some(revocation) = seat.viewer.foresee(change).filter(|_| entry.sequence > seat.joined_at)
                 {
-                    seat.close(Closure::Lapsed(lapse));
+                    seat.close(Closure::Revoked(revocation));
                 }
             }
             self.head = entry.sequence;

@@ -2,20 +2,20 @@
 
 use std::sync::Arc;
 
-use crate::access::{self, Credential, Lapse, Principal, Rules, Standing};
+use crate::access::{self, Credential, Principal, Revocation, Rules, Standing};
 use crate::filter::{Filter, Vocabulary};
-use crate::model::Text;
+use crate::model::ResourceName;
 use crate::model::catalog::Resource;
 use crate::model::cursor::Feed;
-use crate::model::entry::{Body, Change, Context, Reset, Verb, View, Voice};
+use crate::model::entry::{AccessContext, Body, Change, Reset, ThinEvent, Verb, View};
 use crate::model::grant::{AccessChange, Capability};
-use crate::model::shared::Shared;
+use crate::model::interned::Interned;
 
 /// What the client asked for. It can only narrow.
 pub struct Scope {
     pub feed: Feed,
     /// As the client spelt them, since a later `migrate` may add one. `None` is all.
-    pub resources: Option<Vec<Text>>,
+    pub resources: Option<Vec<ResourceName>>,
     /// With its source. There is then exactly one resource.
     pub filter: Option<Box<(String, Filter)>>,
     pub side_effects: bool,
@@ -32,9 +32,9 @@ pub enum Sight {
     Change,
     /// The record left this stream's view.
     Hidden,
-    Refetch(Vec<Text>),
+    Refetch(Vec<ResourceName>),
     Reset(Reset),
-    Lapsed(Lapse),
+    Revoked(Revocation),
 }
 
 pub struct Viewer {
@@ -48,7 +48,7 @@ pub struct Viewer {
 
 /// The caller around a transaction that changes or races their rights. `None` is "as now".
 struct Outlook {
-    context: Shared<Context>,
+    context: Interned<AccessContext>,
     after: Option<Principal>,
     raced_before: Option<Principal>,
     raced_after: Option<Principal>,
@@ -68,9 +68,9 @@ impl Viewer {
     /// Entries must come in order. `latest` is the gateway's newest catalog.
     pub fn see(&mut self, body: &Body, latest: &Arc<Rules>) -> Sight {
         match body {
-            Body::Change(change, voice) => {
+            Body::Change(change, thin_event) => {
                 self.look_ahead(change);
-                self.see_change(change, voice)
+                self.see_change(change, thin_event)
             }
             Body::Descendants { parent, moved } => {
                 self.look_ahead(parent);
@@ -84,7 +84,7 @@ impl Viewer {
                 let notices = self.principal.subjects.iter().filter_map(|subject| change.get(subject));
                 self.principal
                     .revocation(self.credential)
-                    .map_or_else(|| self.refetch(notices.flat_map(|notice| &notice.refetch)), Sight::Lapsed)
+                    .map_or_else(|| self.refetch(notices.flat_map(|notice| &notice.refetch)), Sight::Revoked)
             }
             Body::Catalog { version, refetch } if *version == latest.version && self.adopt(latest) => {
                 self.refetch(refetch.iter())
@@ -100,7 +100,7 @@ impl Viewer {
     }
 
     /// Whether a change that this stream has yet to reach will end it.
-    pub fn foresee(&self, change: &AccessChange) -> Option<Lapse> {
+    pub fn foresee(&self, change: &AccessChange) -> Option<Revocation> {
         self.principal.after(&self.rules, change)?.revocation(self.credential)
     }
 
@@ -115,15 +115,15 @@ impl Viewer {
         })
     }
 
-    fn refetch<'a>(&self, names: impl Iterator<Item = &'a Text>) -> Sight {
-        let mut names: Vec<Text> = names.filter(|name| self.scope.watches(name)).cloned().collect();
+    fn refetch<'a>(&self, names: impl Iterator<Item = &'a ResourceName>) -> Sight {
+        let mut names: Vec<ResourceName> = names.filter(|name| self.scope.watches(name)).cloned().collect();
         names.sort_unstable();
         names.dedup();
         if names.is_empty() { Sight::Nothing } else { Sight::Refetch(names) }
     }
 
     fn look_ahead(&mut self, change: &Change) {
-        let Some(context) = &change.context else {
+        let Some(context) = &change.access else {
             self.outlook = None;
             return;
         };
@@ -166,8 +166,8 @@ impl Viewer {
             && ((rights.raced.is_none() && view.raced.is_none()) || survives_race())
     }
 
-    fn see_change(&self, change: &Change, voice: &Voice) -> Sight {
-        let is_repeat = matches!(voice, Voice::Named { is_first: false, .. });
+    fn see_change(&self, change: &Change, thin_event: &ThinEvent) -> Sight {
+        let is_repeat = matches!(thin_event, ThinEvent::Named { is_first: false, .. });
         let (before, after) = self.rights();
         let is_cut_off =
             self.outlook.is_some() && change.new.is_some() && after.then.revocation(self.credential).is_some();
@@ -193,7 +193,7 @@ impl Viewer {
             Some(_) if !is_repeat && was_in_view() => return Sight::Hidden,
             Some(_) => false,
         };
-        if is_news && !(self.scope.feed == Feed::Thin && matches!(voice, Voice::Silent)) {
+        if is_news && !(self.scope.feed == Feed::Thin && matches!(thin_event, ThinEvent::Silent)) {
             Sight::Change
         } else {
             Sight::Nothing
@@ -217,11 +217,11 @@ impl Viewer {
         let (old, new) = (standing(&parent.old, before), standing(&parent.new, after));
         let (catalog, name) = (&self.rules.catalog, &parent.record().resource);
         let is_affected = |descendant: &&Resource| {
-            let between = || catalog.lineage(&descendant.name).take_while(|above| above.name != name);
+            let between = || catalog.lineage(&descendant.name).take_while(|above| above.name != *name);
             let inherits = between().all(Resource::inherits);
             let token_may_reach = self.principal.token_subject().is_none_or(|token| {
                 between().any(|resource| {
-                    self.principal.shared.contains(&resource.name)
+                    self.principal.granted_resources.contains(&resource.name)
                         || self
                             .principal
                             .rules(&self.rules)
@@ -240,7 +240,7 @@ impl Viewer {
         self.refetch(
             catalog
                 .family(name)
-                .filter(|resource| resource.name != name)
+                .filter(|resource| resource.name != *name)
                 .filter(is_affected)
                 .map(|resource| &resource.name),
         )

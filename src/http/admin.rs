@@ -1,5 +1,6 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -10,10 +11,11 @@ use axum::routing::get;
 
 use crate::db::Database;
 use crate::metrics::METRICS;
+use crate::status::Status;
 
-pub fn router(database: Database) -> Router {
-    let readiness = async || {
-        if METRICS.is_ready.get() == 1 {
+pub fn router(database: Database, status: Arc<Status>) -> Router {
+    let readiness = async move || {
+        if status.is_ready() {
             (StatusCode::OK, "ready\n")
         } else {
             (StatusCode::SERVICE_UNAVAILABLE, "not in touch with the database\n")

@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::access::Lapse;
+use crate::access::Revocation;
 use crate::auth::AuthError;
 use crate::db::DbError;
 use crate::feed::Refusal;
@@ -120,31 +120,24 @@ impl IntoResponse for ApiError {
 
 impl From<DbError> for ApiError {
     fn from(error: DbError) -> Self {
-        // No SQLSTATE, or one for a lost connection, a shortage, a shutdown, a lock or a standby.
-        let is_outage = !matches!(error, DbError::Unreadable(_))
-            && matches!(
-                error.state().get(..2),
-                None | Some("08" | "0A" | "25" | "3F" | "40" | "53" | "55" | "57" | "58")
-            );
-        let reply = match is_outage {
-            true => Self::new(Code::DatabaseUnavailable, "the database cannot be reached, or is not ready; try again"),
-            false => {
-                Self::new(Code::Internal, "the request failed; the gateway's log has the cause under this request_id")
-            }
+        let reply = if error.kind().is_transient() {
+            Self::new(Code::DatabaseUnavailable, "the database cannot be reached, or is not ready; try again")
+        } else {
+            Self::new(Code::Internal, "the request failed; the gateway's log has the cause under this request_id")
         };
         tracing::warn!(request_id = reply.request_id, %error, "a request failed");
         reply
     }
 }
 
-impl From<Lapse> for ApiError {
-    fn from(lapse: Lapse) -> Self {
-        match lapse {
-            Lapse::TokenExpired => Self::new(Code::TokenExpired, "the token has expired"),
-            Lapse::TokenRevoked => {
+impl From<Revocation> for ApiError {
+    fn from(revocation: Revocation) -> Self {
+        match revocation {
+            Revocation::TokenExpired => Self::new(Code::TokenExpired, "the token has expired"),
+            Revocation::TokenRevoked => {
                 Self::new(Code::TokenRevoked, "the token was revoked, or its user's sessions were ended")
             }
-            Lapse::UserRemoved => Self::new(
+            Revocation::UserRemoved => Self::new(
                 Code::UnknownUser,
                 "the token's user is not a user of its tenant; rowcast.put_user or [directory] adds one, and `rowcast doctor` checks the directory",
             ),
@@ -157,7 +150,7 @@ impl From<AuthError> for ApiError {
         match error {
             AuthError::Invalid(reason) => Self::new(Code::InvalidToken, reason),
             AuthError::Missing => Self::new(Code::MissingToken, error.to_string()),
-            AuthError::Expired => Lapse::TokenExpired.into(),
+            AuthError::Expired => Revocation::TokenExpired.into(),
             AuthError::Unverifiable(reason) => Self::new(Code::IssuerUnavailable, reason),
             AuthError::Database(error) => error.into(),
         }
@@ -167,7 +160,7 @@ impl From<AuthError> for ApiError {
 impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
         match refusal {
-            Refusal::Lapsed(lapse) => lapse.into(),
+            Refusal::Revoked(revocation) => revocation.into(),
             Refusal::FilterNeedsOneResource => {
                 Self::new(Code::InvalidFilter, "a filter needs `resources` to name exactly one resource")
             }
@@ -194,7 +187,7 @@ impl From<RecordError> for ApiError {
             RecordError::WrongMethod => {
                 Self::new(Code::MethodNotAllowed, "POST takes a collection; PATCH and DELETE take a record")
             }
-            RecordError::Lapsed(lapse) => lapse.into(),
+            RecordError::Revoked(revocation) => revocation.into(),
             RecordError::Withheld => Self::new(
                 Code::ResourceWithheld,
                 "this resource's table has changed; it is withheld until `rowcast migrate` is run",

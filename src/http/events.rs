@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::request::{Authenticated, Query, header_text};
 use super::server::HangUp;
 use super::{ApiError, App};
-use crate::access::{Identity, Lapse};
+use crate::access::{Identity, Revocation};
 use crate::auth::{AuthError, Bearer, Presented, TokenKind};
 use crate::feed::{Closure, Opening, Supervision};
 use crate::model::cursor::Feed;
@@ -67,7 +67,7 @@ async fn recheck((app, presented, identity): (Arc<App>, Arc<Presented>, Identity
         // While the database is away, nothing is sent anyway. Expiry has a timer of its own.
         Err(AuthError::Database(_) | AuthError::Expired) => None,
         Err(AuthError::Unverifiable(_)) => Some(Closure::Shutdown),
-        _ => Some(Closure::Lapsed(Lapse::TokenRevoked)),
+        _ => Some(Closure::Revoked(Revocation::TokenRevoked)),
     }
 }
 

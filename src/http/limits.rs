@@ -15,15 +15,15 @@ use super::{ApiError, App, Code};
 use crate::access::Identity;
 use crate::db::DbError;
 use crate::metrics::METRICS;
-use crate::model::Text;
 use crate::model::config::Config;
+use crate::model::{TenantId, UserId};
 
 pub struct Quotas {
     rate: Quota,
     /// A user's tokens share one allowance.
-    limiters: Cache<(Text, Text), Arc<DefaultDirectRateLimiter>>,
+    limiters: Cache<(TenantId, UserId), Arc<DefaultDirectRateLimiter>>,
     connections_per_tenant: usize,
-    shares: Cache<Text, Arc<Semaphore>>,
+    shares: Cache<TenantId, Arc<Semaphore>>,
 }
 
 impl Quotas {
@@ -47,7 +47,7 @@ impl Quotas {
     }
 
     /// A tenant whose requests are slow queues for its half of the pool, and leaves the other half free.
-    pub async fn take_turn(&self, tenant: &Text) -> Option<OwnedSemaphorePermit> {
+    pub async fn take_turn(&self, tenant: &TenantId) -> Option<OwnedSemaphorePermit> {
         self.shares
             .get_with_by_ref(tenant, || Arc::new(Semaphore::new(self.connections_per_tenant)))
             .acquire_owned()

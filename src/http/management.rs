@@ -15,6 +15,7 @@ use super::{ApiError, App, Code, Reply};
 use crate::access::{Credential, Identity};
 use crate::auth;
 use crate::manage::{Grant, ManageError, Named, Permission, Secret, Token, User, UserSettings, Window};
+use crate::model::Subject;
 use crate::model::grant::{Capability, Effect};
 use crate::records::{self, Explanation};
 
@@ -112,32 +113,32 @@ async fn list_users(steward: Steward, Query(paging): Query<Paging>) -> Reply<Jso
 /// Get a user.
 #[utoipa::path(get, path = "/users/{user}", responses((status = 200, description = "The user", body = User)))]
 async fn get_user(steward: Steward) -> Reply<Json<User>> {
-    Ok(Json(steward.administrator_or_self().await?.manager().user(steward.id("user")).await?))
+    Ok(Json(steward.administrator_or_self().await?.manager().user(&steward.user()).await?))
 }
 
 /// Add or replace a user. A tenant begins with its first user.
 #[utoipa::path(put, path = "/users/{user}", request_body = UserSettings, responses((status = 200, description = "The user", body = User)))]
 async fn put_user(steward: Steward, body: Body) -> Reply<Json<User>> {
-    Ok(Json(steward.administrator().await?.manager().put_user(steward.id("user"), &body.json()?).await?))
+    Ok(Json(steward.administrator().await?.manager().put_user(&steward.user(), &body.json()?).await?))
 }
 
 /// Remove a user, with their memberships, grants and tokens.
 #[utoipa::path(delete, path = "/users/{user}", responses((status = 204, description = "Removed")))]
 async fn remove_user(steward: Steward) -> Reply<StatusCode> {
-    done(steward.administrator().await?.manager().remove_user(steward.id("user")).await)
+    done(steward.administrator().await?.manager().remove_user(&steward.user()).await)
 }
 
 /// Refuse every JWT issued to the user so far.
 #[utoipa::path(post, path = "/users/{user}/end-sessions", responses((status = 204, description = "Ended")))]
 async fn end_sessions(steward: Steward) -> Reply<StatusCode> {
-    done(steward.administrator_or_self().await?.manager().end_sessions(steward.id("user")).await)
+    done(steward.administrator_or_self().await?.manager().end_sessions(&steward.user()).await)
 }
 
 /// List a user's personal access tokens.
 #[utoipa::path(get, path = "/users/{user}/tokens", params(Paging), responses((status = 200, description = "A page", body = Listing<Token>)))]
 async fn list_tokens(steward: Steward, Query(paging): Query<Paging>) -> Reply<Json<Listing<Token>>> {
     Ok(paging.listing(
-        steward.administrator_or_self().await?.manager().tokens(Some(steward.id("user")), paging.window()).await?,
+        steward.administrator_or_self().await?.manager().tokens(Some(&steward.user()), paging.window()).await?,
         |token| &token.id,
     ))
 }
@@ -156,13 +157,13 @@ struct NewToken {
 /// Create a personal access token.
 #[utoipa::path(post, path = "/users/{user}/tokens", request_body = NewToken, responses((status = 201, description = "The secret, shown once", body = Secret)))]
 async fn create_token(steward: Steward, body: Body) -> Reply<(StatusCode, Json<Secret>)> {
-    let (desk, new): (Desk<'_>, NewToken) = (steward.administrator_or_self().await?, body.json()?);
+    let (desk, new): (Desk, NewToken) = (steward.administrator_or_self().await?, body.json()?);
     new.grants.iter().try_for_each(|permission| steward.check_filter(permission))?;
     Ok((
         StatusCode::CREATED,
         Json(
             desk.manager()
-                .create_token(&steward.rules, steward.id("user"), &new.name, new.expires_at, &new.grants)
+                .create_token(&steward.rules, &steward.user(), &new.name, new.expires_at, &new.grants)
                 .await?,
         ),
     ))
@@ -171,14 +172,7 @@ async fn create_token(steward: Steward, body: Body) -> Reply<(StatusCode, Json<S
 /// Revoke a personal access token.
 #[utoipa::path(delete, path = "/users/{user}/tokens/{token}", responses((status = 204, description = "Revoked")))]
 async fn revoke_token(steward: Steward) -> Reply<StatusCode> {
-    done(
-        steward
-            .administrator_or_self()
-            .await?
-            .manager()
-            .revoke_token(Some(steward.id("user")), steward.id("token"))
-            .await,
-    )
+    done(steward.administrator_or_self().await?.manager().revoke_token(Some(&steward.user()), &steward.token()).await)
 }
 
 /// List the groups that have members.
@@ -190,28 +184,29 @@ async fn list_groups(steward: Steward, Query(paging): Query<Paging>) -> Reply<Js
 /// List a group's members.
 #[utoipa::path(get, path = "/groups/{group}/members", params(Paging), responses((status = 200, description = "A page", body = Listing<Named>)))]
 async fn list_members(steward: Steward, Query(paging): Query<Paging>) -> Reply<Json<Listing<Named>>> {
-    Ok(paging.listing(
-        steward.administrator().await?.manager().members(steward.id("group"), paging.window()).await?,
-        |member| &member.id,
-    ))
+    Ok(paging
+        .listing(steward.administrator().await?.manager().members(steward.group(), paging.window()).await?, |member| {
+            &member.id
+        }))
 }
 
 /// Add a user to a group.
 #[utoipa::path(put, path = "/groups/{group}/members/{user}", responses((status = 204, description = "Added")))]
 async fn add_member(steward: Steward) -> Reply<StatusCode> {
-    done(steward.administrator().await?.manager().add_member(steward.id("group"), steward.id("user")).await)
+    done(steward.administrator().await?.manager().add_member(steward.group(), &steward.user()).await)
 }
 
 /// Remove a user from a group.
 #[utoipa::path(delete, path = "/groups/{group}/members/{user}", responses((status = 204, description = "Removed")))]
 async fn remove_member(steward: Steward) -> Reply<StatusCode> {
-    done(steward.administrator().await?.manager().remove_member(steward.id("group"), steward.id("user")).await)
+    done(steward.administrator().await?.manager().remove_member(steward.group(), &steward.user()).await)
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct BySubject {
-    subject: Option<String>,
+    #[param(value_type = Option<String>)]
+    subject: Option<Subject>,
 }
 
 /// List the tenant's grants. The file's are not among them.
@@ -222,12 +217,7 @@ async fn list_grants(
     Query(paging): Query<Paging>,
 ) -> Reply<Json<Listing<Grant>>> {
     Ok(paging.listing(
-        steward
-            .keeper_of(by.subject.as_deref())
-            .await?
-            .manager()
-            .grants(by.subject.as_deref(), paging.window())
-            .await?,
+        steward.keeper_of(by.subject.as_ref()).await?.manager().grants(by.subject.as_ref(), paging.window()).await?,
         |grant| &grant.id,
     ))
 }
@@ -236,7 +226,8 @@ async fn list_grants(
 #[serde(deny_unknown_fields)]
 struct NewGrant {
     /// `everyone`, `users/ID`, `groups/ID` or `tokens/ID`.
-    subject: String,
+    #[schema(value_type = String)]
+    subject: Subject,
     /// `*`, a resource, or `RESOURCE/ID`.
     target: String,
     #[serde(default)]
@@ -259,8 +250,8 @@ async fn create_grant(steward: Steward, body: Body) -> Reply<(StatusCode, Json<G
 /// Revoke a grant.
 #[utoipa::path(delete, path = "/grants/{grant}", responses((status = 204, description = "Revoked")))]
 async fn revoke_grant(steward: Steward) -> Reply<StatusCode> {
-    let grant = steward.desk(steward.session_user().is_some()).await?.manager().grant(steward.id("grant")).await?;
-    done(steward.keeper_of(Some(&grant.subject)).await?.manager().revoke_grant(&grant.id).await)
+    let grant = steward.desk(steward.session_user().is_some()).await?.manager().grant(&steward.grant()).await?;
+    done(steward.keeper_of(Some(&grant.subject.into())).await?.manager().revoke_grant(&steward.grant()).await)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -282,14 +273,12 @@ async fn explain(
     steward: Steward,
     Query(question): Query<Question>,
 ) -> Reply<Json<Explanation>> {
-    let tenant = steward.id("tenant");
+    let tenant = steward.tenant();
     let (identity, credential) = match (&question.user, &question.token, &steward.caller) {
         (Some(id), None, _) | (None, Some(id), _) if id.contains('\0') => {
             return Err(ApiError::new(Code::InvalidArgument, "an id cannot hold a NUL character"));
         }
-        (Some(user), None, _) => {
-            (Identity { tenant: tenant.into(), user: user.into(), token: None }, Credential::Stored)
-        }
+        (Some(user), None, _) => (Identity { tenant, user: user.as_str().into(), token: None }, Credential::Stored),
         (None, Some(token), _) => {
             let found = auth::token_identity(&app.database, token).await?.filter(|identity| identity.tenant == tenant);
             (found.ok_or_else(|| ApiError::new(Code::NotFound, "there is no such token"))?, Credential::Stored)

@@ -22,10 +22,10 @@ use crate::model::catalog::{Catalog, Column, Kind, Resource};
 struct Fixed;
 
 pub async fn document(State(app): State<Arc<App>>) -> Reply<Json<Value>> {
-    let era = app.hub.era().ok_or(DbError::Behind)?;
+    let generation = app.hub.generation().ok_or(DbError::Behind)?;
     let mut document = json!(Fixed::openapi());
-    for resource in era.rules.catalog.resources.values() {
-        add_resource(&mut document, &era.rules.catalog, resource);
+    for resource in generation.rules.catalog.resources.values() {
+        add_resource(&mut document, &generation.rules.catalog, resource);
     }
     document["components"]["securitySchemes"] = json!({"bearer": {"type": "http", "scheme": "bearer"}});
     document["security"] = json!([{"bearer": []}]);

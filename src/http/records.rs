@@ -54,7 +54,8 @@ pub async fn read(
 ) -> Result<Response, ApiError> {
     let caller = auth.caller(&app, Capability::Read)?;
     let _turn = app.quotas.take_turn(&caller.identity.tenant).await;
-    let records = Records { database: &app.database, resolver: &app.resolver, era: &|| app.hub.era(), caller };
+    let records =
+        Records { database: &app.database, resolver: &app.resolver, generation: &|| app.hub.generation(), caller };
     let path = record_path(&uri);
     // Collections and ids alternate.
     if path.split('/').count() % 2 == 1 {
@@ -100,7 +101,8 @@ pub async fn write(
         _ => Verb::Deleted,
     };
     let _turn = app.quotas.take_turn(&caller.identity.tenant).await;
-    let records = Records { database: &app.database, resolver: &app.resolver, era: &|| app.hub.era(), caller };
+    let records =
+        Records { database: &app.database, resolver: &app.resolver, generation: &|| app.hub.generation(), caller };
     let write = Write { verb, body: &body, origin, if_match: header_text(&headers, "if-match") };
     Ok(match records.write(record_path(&uri), &write).await? {
         Some(record) if verb == Verb::Created => {

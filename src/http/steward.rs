@@ -12,8 +12,8 @@ use crate::auth::{Bearer, Caller, TokenKind};
 use crate::db::{DbError, Transaction};
 use crate::filter::{Filter, Vocabulary};
 use crate::manage::{Manager, Permission};
-use crate::model::Map;
 use crate::model::grant::Capability;
+use crate::model::{GrantId, Map, Subject, TenantId, TokenId, UserId};
 
 /// A caller admitted to the path's tenant.
 pub struct Steward {
@@ -39,7 +39,7 @@ impl FromRequestParts<Arc<App>> for Steward {
         if path.values().any(|id| id.is_empty() || id.contains('\0')) {
             return Err(ApiError::new(Code::InvalidArgument, "an id cannot be empty or hold a NUL character"));
         }
-        let rules = app.hub.era().ok_or(DbError::Behind)?.rules;
+        let rules = app.hub.generation().ok_or(DbError::Behind)?.rules;
         let Bearer::Caller(_) = auth.bearer else {
             return Ok(Self { app: app.clone(), rules, path, caller: None, is_administrator: true });
         };
@@ -51,9 +51,9 @@ impl FromRequestParts<Arc<App>> for Steward {
         let lease = app.database.lease().await?;
         let principal = Resolver::load(&lease, &rules, &caller.identity).await?;
         lease.release();
-        if let Some(lapse) = principal.lapse(caller.credential) {
-            return Err(lapse.into());
-        } else if caller.identity.tenant != path["tenant"] {
+        if let Some(revocation) = principal.revocation_or_expiry(caller.credential) {
+            return Err(revocation.into());
+        } else if caller.identity.tenant != *path["tenant"] {
             return Err(denied("the token belongs to another tenant"));
         }
         Ok(Self {
@@ -67,51 +67,64 @@ impl FromRequestParts<Arc<App>> for Steward {
 }
 
 /// A connection on which to manage the path's tenant.
-pub struct Desk<'a> {
+pub struct Desk {
     lease: Transaction,
-    tenant: &'a str,
+    tenant: TenantId,
 }
 
-impl Desk<'_> {
+impl Desk {
     pub fn manager(&self) -> Manager<'_> {
-        Manager { client: &self.lease, tenant: self.tenant }
+        Manager { client: &self.lease, tenant: self.tenant.clone() }
     }
 }
 
 impl Steward {
-    pub fn id(&self, name: &str) -> &str {
-        &self.path[name]
+    pub fn tenant(&self) -> TenantId {
+        self.path["tenant"].as_str().into()
+    }
+
+    pub fn user(&self) -> UserId {
+        self.path["user"].as_str().into()
+    }
+
+    pub fn token(&self) -> TokenId {
+        self.path["token"].as_str().into()
+    }
+
+    pub fn grant(&self) -> GrantId {
+        self.path["grant"].as_str().into()
+    }
+
+    pub fn group(&self) -> &str {
+        &self.path["group"]
     }
 
     /// The user, if they are signed in themselves. A token never manages, so it cannot mint another.
-    pub fn session_user(&self) -> Option<&str> {
-        self.caller
-            .as_ref()
-            .filter(|caller| caller.kind == TokenKind::Session)
-            .map(|caller| caller.identity.user.as_str())
+    pub fn session_user(&self) -> Option<&UserId> {
+        self.caller.as_ref().filter(|caller| caller.kind == TokenKind::Session).map(|caller| &caller.identity.user)
     }
 
-    pub async fn desk(&self, is_own: bool) -> Reply<Desk<'_>> {
+    pub async fn desk(&self, is_own: bool) -> Reply<Desk> {
         if !(self.is_administrator || is_own) {
             return Err(denied("this needs a service key, or the session of a superuser or of the user concerned"));
         }
-        Ok(Desk { lease: self.app.database.lease().await?, tenant: self.id("tenant") })
+        Ok(Desk { lease: self.app.database.lease().await?, tenant: self.tenant() })
     }
 
-    pub async fn administrator(&self) -> Reply<Desk<'_>> {
+    pub async fn administrator(&self) -> Reply<Desk> {
         self.desk(false).await
     }
 
-    pub async fn administrator_or_self(&self) -> Reply<Desk<'_>> {
-        self.desk(self.session_user() == Some(self.id("user"))).await
+    pub async fn administrator_or_self(&self) -> Reply<Desk> {
+        self.desk(self.session_user() == Some(&self.user())).await
     }
 
     /// A user may manage the grants of their own tokens, which can only narrow what they may do.
-    pub async fn keeper_of(&self, subject: Option<&str>) -> Reply<Desk<'_>> {
-        let own = self.session_user().zip(subject.and_then(|subject| subject.strip_prefix("tokens/")));
+    pub async fn keeper_of(&self, subject: Option<&Subject>) -> Reply<Desk> {
+        let own = self.session_user().zip(subject.and_then(Subject::token_id));
         let desk = self.desk(own.is_some()).await?;
         match own {
-            Some((user, token)) if !self.is_administrator && !desk.manager().owns_token(user, token).await? => {
+            Some((user, token)) if !self.is_administrator && !desk.manager().owns_token(user, &token).await? => {
                 Err(denied("that token is not yours"))
             }
             _ => Ok(desk),

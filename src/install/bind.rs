@@ -6,10 +6,10 @@ use tokio_postgres::Client;
 use super::shape::{self, Attribute, ForeignKey, Index, Shape};
 use super::{check, directory};
 use crate::db::identifier;
-use crate::model::Text;
 use crate::model::catalog::{Catalog, Column, Health, Parent, Reference, Resource, Tenancy};
 use crate::model::spec::{EventSpec, ResourceSpec, Spec};
 use crate::model::spelling::nearest;
+use crate::model::{ResourceName, Text};
 
 pub struct Binding {
     pub catalog: Catalog,
@@ -73,7 +73,7 @@ pub(super) async fn find_table(client: &Client, name: &str) -> Result<Shape> {
 }
 
 struct Table<'a> {
-    name: &'a Text,
+    name: &'a ResourceName,
     wanted: &'a ResourceSpec,
     shape: &'a Shape,
 }

@@ -3,9 +3,8 @@
 use anyhow::Result;
 use backon::{ConstantBuilder, Retryable};
 use tokio_postgres::Client;
-use tokio_postgres::error::SqlState;
 
-use crate::db::Lock;
+use crate::db::{ErrorKind, Lock};
 
 pub async fn exclusively<T>(client: &Client, change: impl AsyncFn() -> Result<T>) -> Result<T> {
     // Writers queue behind a waiting `create trigger`, so it waits only briefly, and tries again.
@@ -14,8 +13,8 @@ pub async fn exclusively<T>(client: &Client, change: impl AsyncFn() -> Result<T>
         Lock::Migrate
     );
     let is_contended = |error: &anyhow::Error| {
-        let state = error.downcast_ref::<tokio_postgres::Error>().and_then(tokio_postgres::Error::code);
-        matches!(state, Some(&SqlState::LOCK_NOT_AVAILABLE | &SqlState::T_R_DEADLOCK_DETECTED))
+        let kind = error.downcast_ref::<tokio_postgres::Error>().map(ErrorKind::of);
+        matches!(kind, Some(ErrorKind::LockTimeout | ErrorKind::Conflict))
     };
     let attempt = || async {
         client.batch_execute(&begin).await?;

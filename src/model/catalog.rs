@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Text;
 use super::directory::Directory;
 use super::grant::Grant;
 use super::spec::EventSpec;
+use super::{ResourceName, TenantId, Text};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Catalog {
-    pub resources: BTreeMap<Text, Resource>,
+    pub resources: BTreeMap<ResourceName, Resource>,
     /// The file's grants, which hold in every tenant.
     pub grants: Vec<Grant>,
     pub directory: Directory,
@@ -20,7 +20,7 @@ pub struct Catalog {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Resource {
-    pub name: Text,
+    pub name: ResourceName,
     pub plural: Text,
     /// Qualified and quoted. It is also the `source` of this table's outbox rows.
     pub table: String,
@@ -40,13 +40,13 @@ pub struct Resource {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Tenancy {
     Field(Text),
-    Fixed(Text),
+    Fixed(TenantId),
     Parent(Parent),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Parent {
-    pub resource: Text,
+    pub resource: ResourceName,
     pub field: Text,
     pub inherit: bool,
     /// Whether a child can exist while its parent does not.
@@ -55,7 +55,7 @@ pub struct Parent {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reference {
-    pub resource: Text,
+    pub resource: ResourceName,
     pub field: Text,
 }
 
@@ -63,7 +63,8 @@ pub struct Reference {
 pub enum Health {
     Watched,
     /// Readable, but a trigger is missing, so changes may go unseen.
-    Blind,
+    #[serde(rename = "Blind")]
+    Unwatched,
     /// The table, or a column that decides access, is gone.
     Withheld,
 }
@@ -200,7 +201,7 @@ impl Catalog {
     }
 
     /// The names of the resources that a grant on `target` bears on; `None` is `*`.
-    pub fn covered_by(&self, target: Option<&str>) -> Vec<Text> {
+    pub fn covered_by(&self, target: Option<&str>) -> Vec<ResourceName> {
         match target {
             Some(name) => self.family(name).map(|resource| resource.name.clone()).collect(),
             None => self.resources.keys().cloned().collect(),

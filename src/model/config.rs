@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer};
 
-use super::Text;
+use super::ResourceName;
 use super::spec::{DirectorySpec, GrantSpec, ResourceSpec, Spec};
 use super::spelling::nearest;
 
@@ -23,7 +23,7 @@ pub struct Config {
     pub replay: Replay,
     pub capture: Capture,
     pub limits: Limits,
-    resources: BTreeMap<Text, ResourceSpec>,
+    resources: BTreeMap<ResourceName, ResourceSpec>,
     grants: Vec<GrantSpec>,
     directory: DirectorySpec,
 }

@@ -15,7 +15,8 @@ pub struct Directory {
     /// The queries read the clock, a view or a function, so their rows can change with no write.
     pub is_volatile: bool,
     /// A watched table, or its trigger, is gone.
-    pub is_blind: bool,
+    #[serde(rename = "is_blind")]
+    pub is_unwatched: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

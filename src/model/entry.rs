@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::catalog::Catalog;
-use super::grant::{AccessChange, EVERYONE, Grant};
+use super::grant::{AccessChange, Grant};
+use super::interned::Interned;
 use super::row::{Row, write_json};
-use super::shared::Shared;
-use super::{Text, path};
+use super::{RecordId, ResourceName, Subject, Text, UserId, path};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Entry {
@@ -26,30 +26,30 @@ pub struct Entry {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Body {
-    Change(Shared<Change>, Voice),
+    Change(Interned<Change>, ThinEvent),
     /// A parent changed in a way that may bear on who reads its descendants, or on their paths.
     Descendants {
-        parent: Shared<Change>,
+        parent: Interned<Change>,
         moved: bool,
     },
     /// Follows its transaction's changes.
-    Access(Shared<AccessChange>),
+    Access(Interned<AccessChange>),
     /// The catalog was replaced by this version.
     Catalog {
         version: i64,
-        refetch: Vec<Text>,
+        refetch: Vec<ResourceName>,
     },
     /// For the streams that watch any of `resources`, or for all if it is empty.
     Reset {
         reason: Reset,
-        resources: Vec<Text>,
+        resources: Vec<ResourceName>,
     },
 }
 
 /// What an entry says on the thin feed. A change that matches several named events takes an
 /// entry for each, so that each has its own id.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Voice {
+pub enum ThinEvent {
     Standard,
     Silent,
     Named { name: Text, members: String, is_first: bool },
@@ -74,15 +74,15 @@ pub struct Change {
     pub changed_fields: Vec<Text>,
     /// Deletes in the same transaction of which this change is a side effect.
     pub causes: Vec<View>,
-    pub actor: Option<Text>,
+    pub actor: Option<UserId>,
     pub actor_name: Option<Text>,
     pub origin: Option<Text>,
     pub captured_at: i64,
-    pub context: Option<Shared<Context>>,
+    pub access: Option<Interned<AccessContext>>,
 }
 
 /// A record, then its parent, and so on to the root.
-pub type Chain = SmallVec<[Shared<Link>; 2]>;
+pub type Chain = SmallVec<[Interned<Link>; 2]>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct View {
@@ -93,8 +93,8 @@ pub struct View {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Link {
-    pub resource: Text,
-    pub id: Text,
+    pub resource: ResourceName,
+    pub id: RecordId,
     pub row: Arc<Row>,
     /// The grants aimed at this very record.
     pub grants: Vec<Grant>,
@@ -102,10 +102,10 @@ pub struct Link {
 
 /// Access changes that a transaction's events must take into account ahead of their own entries.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Context {
-    pub own: Option<Shared<AccessChange>>,
+pub struct AccessContext {
+    pub own: Option<Interned<AccessChange>>,
     /// Made by transactions that come later in the log but may have committed earlier.
-    pub racing: Vec<Shared<AccessChange>>,
+    pub racing: Vec<Interned<AccessChange>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -151,7 +151,7 @@ impl Verb {
 }
 
 impl Link {
-    pub fn path(chain: &[Shared<Self>], catalog: &Catalog) -> String {
+    pub fn path(chain: &[Interned<Self>], catalog: &Catalog) -> String {
         let mut path = String::new();
         for (link, resource) in
             chain.iter().rev().filter_map(|link| Some((link, catalog.resources.get(&link.resource)?)))
@@ -191,25 +191,25 @@ impl Change {
 
 impl Body {
     /// For an entry that changes access: the subjects whose older cursors it voids.
-    pub fn voids(&self) -> Option<Vec<&str>> {
+    pub fn voids(&self) -> Option<Vec<Subject>> {
         match self {
             Self::Change(..) | Self::Descendants { .. } => None,
             Self::Access(change) => Some(
                 change
                     .iter()
                     .filter(|(_, notice)| !notice.refetch.is_empty())
-                    .map(|(subject, _)| subject.as_str())
+                    .map(|(subject, _)| subject.clone())
                     .collect(),
             ),
             Self::Catalog { refetch, .. } if refetch.is_empty() => Some(Vec::new()),
-            Self::Catalog { .. } | Self::Reset { .. } => Some(vec![EVERYONE]),
+            Self::Catalog { .. } | Self::Reset { .. } => Some(vec![Subject::everyone()]),
         }
     }
 
     /// Roughly the bytes that this holds in memory, its frames included.
     pub fn weight(&self) -> usize {
         let link =
-            |link: &Shared<Link>| 256 + link.row.content().len() * 3 / 2 + link.grants.len() * size_of::<Grant>();
+            |link: &Interned<Link>| 256 + link.row.content().len() * 3 / 2 + link.grants.len() * size_of::<Grant>();
         512 + match self {
             Self::Change(change, _) | Self::Descendants { parent: change, .. } => {
                 change.views().flat_map(|view| &view.chain).map(link).sum()

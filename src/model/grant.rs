@@ -2,24 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use compact_str::format_compact;
 use serde::{Deserialize, Serialize};
 
-use super::Text;
-
-pub const EVERYONE: &str = "everyone";
-
-pub fn user_subject(id: &str) -> Text {
-    format_compact!("users/{id}")
-}
-
-pub fn group_subject(id: &str) -> Text {
-    format_compact!("groups/{id}")
-}
-
-pub fn token_subject(id: &str) -> Text {
-    format_compact!("tokens/{id}")
-}
+use super::{GrantId, RecordId, ResourceName, Subject, Text};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -57,11 +42,11 @@ impl Effect {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
-    pub id: Text,
-    pub subject: Text,
+    pub id: GrantId,
+    pub subject: Subject,
     /// `None` is every resource.
-    pub resource: Option<Text>,
-    pub record: Option<Text>,
+    pub resource: Option<ResourceName>,
+    pub record: Option<RecordId>,
     pub effect: Effect,
     pub capability: Capability,
     pub filter: Option<Text>,
@@ -116,19 +101,19 @@ pub enum Delta {
     SessionsEnded(f64),
     /// With the group's grants on whole resources, which the joiner has not seen.
     Joined {
-        group: Text,
+        group: Subject,
         grants: Vec<Grant>,
     },
     Left {
-        group: Text,
+        group: Subject,
     },
     Granted(Grant),
     Revoked {
-        grant: Text,
+        grant: GrantId,
     },
     /// A record of this resource was granted. Events carry such grants themselves.
-    Shared {
-        resource: Text,
+    RecordGranted {
+        resource: ResourceName,
     },
     TokenExpires(Option<f64>),
     TokenRevoked,
@@ -138,8 +123,8 @@ pub enum Delta {
 pub struct Notice {
     pub deltas: Vec<Delta>,
     /// What the subject should refetch. If any, the subject's older cursors are void.
-    pub refetch: Vec<Text>,
+    pub refetch: Vec<ResourceName>,
 }
 
 /// What one transaction did to one tenant's access, by subject.
-pub type AccessChange = BTreeMap<Text, Notice>;
+pub type AccessChange = BTreeMap<Subject, Notice>;

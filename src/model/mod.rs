@@ -6,13 +6,16 @@ pub mod cursor;
 pub mod directory;
 pub mod entry;
 pub mod grant;
+mod ids;
+pub mod interned;
 pub mod path;
 pub mod row;
-pub mod shared;
 pub mod spec;
 pub mod spelling;
 
-/// Ids and names are short and copied often, so they are stored inline.
+pub use ids::{GrantId, RecordId, ResourceName, Subject, TenantId, TokenId, UserId};
+
+/// Names are short and copied often, so they are stored inline.
 pub type Text = compact_str::CompactString;
 pub type Map<K, V> = foldhash::HashMap<K, V>;
 pub type Set<T> = foldhash::HashSet<T>;

@@ -2,13 +2,13 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::Text;
 use super::catalog::{Catalog, Resource};
+use super::{RecordId, ResourceName};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// A composite key's id. `rowcast.record_id` in SQL spells it the same way.
-pub fn join_key<S: AsRef<str>>(parts: &[S]) -> Text {
+pub fn join_key<S: AsRef<str>>(parts: &[S]) -> RecordId {
     match parts {
         [only] => only.as_ref().into(),
         _ => parts
@@ -48,16 +48,16 @@ pub fn push_record(path: &mut String, resource: &Resource, id: &str) {
 pub struct Address<'a> {
     pub resource: &'a Resource,
     /// Nearest first; `None` where the path has `-`.
-    pub parents: Vec<Option<Text>>,
+    pub parents: Vec<Option<RecordId>>,
     /// `None` for a collection.
-    pub id: Option<Text>,
+    pub id: Option<RecordId>,
 }
 
 impl<'a> Address<'a> {
     pub fn parse(catalog: &'a Catalog, path: &str) -> Option<Self> {
         let mut segments = path.split('/');
-        let mut parents: Vec<Option<Text>> = Vec::new();
-        let mut above: Option<&Text> = None;
+        let mut parents: Vec<Option<RecordId>> = Vec::new();
+        let mut above: Option<&ResourceName> = None;
         let mut plural = segments.next()?;
         loop {
             let mut candidates = catalog.resources.values();
@@ -76,7 +76,7 @@ impl<'a> Address<'a> {
     }
 }
 
-fn decode_id(resource: &Resource, segment: &str) -> Option<Text> {
+fn decode_id(resource: &Resource, segment: &str) -> Option<RecordId> {
     let parts = segment.splitn(resource.key.len(), ',').map(|part| percent_decode_str(part).decode_utf8().ok());
     let parts = parts.collect::<Option<Vec<_>>>()?;
     (parts.len() == resource.key.len() && !parts.iter().any(|part| part.contains('\0'))).then(|| join_key(&parts))

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::catalog::{Resource, Tenancy};
-use super::{Text, path};
+use super::{RecordId, TenantId, Text, path};
 
 /// Field names and JSON values, exposed ones first. It reads the same under any later catalog.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -92,17 +92,17 @@ impl Row {
         plain_text(self.get(field)?)
     }
 
-    pub fn id(&self, resource: &Resource) -> Option<Text> {
+    pub fn id(&self, resource: &Resource) -> Option<RecordId> {
         match resource.key.as_slice() {
-            [field] => self.text(field).map(Text::from),
+            [field] => self.text(field).map(RecordId::from),
             fields => Some(path::join_key(&fields.iter().map(|field| self.text(field)).collect::<Option<Vec<_>>>()?)),
         }
     }
 
     /// The tenant, if the resource has no parent.
-    pub fn tenant(&self, resource: &Resource) -> Option<Text> {
+    pub fn tenant(&self, resource: &Resource) -> Option<TenantId> {
         match &resource.tenancy {
-            Tenancy::Field(field) => self.text(field).map(Text::from),
+            Tenancy::Field(field) => self.text(field).map(TenantId::from),
             Tenancy::Fixed(tenant) => Some(tenant.clone()),
             Tenancy::Parent(_) => None,
         }

@@ -7,14 +7,14 @@ use serde::de::value::{SeqAccessDeserializer, StrDeserializer};
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::Text;
 use super::entry::Verb;
 use super::grant::{Capability, Effect};
+use super::{ResourceName, Subject, TenantId, Text};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Spec {
-    pub resources: BTreeMap<Text, ResourceSpec>,
+    pub resources: BTreeMap<ResourceName, ResourceSpec>,
     pub grants: Vec<GrantSpec>,
     pub directory: DirectorySpec,
     pub notify: bool,
@@ -42,7 +42,7 @@ pub struct ResourceSpec {
     pub table: String,
     pub plural: Text,
     pub tenant: Option<String>,
-    pub tenant_id: Option<Text>,
+    pub tenant_id: Option<TenantId>,
     pub parent: Option<ParentSpec>,
     pub inherit: Option<bool>,
     pub owner: Option<String>,
@@ -62,7 +62,7 @@ pub struct ResourceSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ParentSpec {
-    pub resource: Text,
+    pub resource: ResourceName,
     pub column: String,
     pub inherit: Option<bool>,
 }
@@ -84,7 +84,7 @@ pub struct EventSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct GrantSpec {
-    pub subject: Text,
+    pub subject: Subject,
     pub target: Text,
     #[serde(default)]
     pub capability: Capability,

@@ -5,8 +5,9 @@ use serde::Serialize;
 use super::RecordError;
 use super::request::{self, READ_ONLY};
 use super::select::Selection;
-use crate::access::{self, Credential, Decision, Identity, Lapse, Principal, Resolver, Rules};
+use crate::access::{self, Credential, Decision, Identity, Principal, Resolver, Revocation, Rules};
 use crate::db::Database;
+use crate::model::TenantId;
 use crate::model::catalog::Health;
 use crate::model::entry::{Chain, Link};
 use crate::model::grant::{Capability, Grant};
@@ -41,7 +42,7 @@ impl Explanation {
         }
     }
 
-    fn not_found(tenant: &str) -> Self {
+    fn not_found(tenant: &TenantId) -> Self {
         Self::no("not_found", format!("tenant {tenant} has no record at that path"))
     }
 }
@@ -79,14 +80,14 @@ pub async fn explain(
     let found = request::or_nothing(lease.query_typed(&selection.one(), &[]).await);
     lease.commit().await?;
     let Identity { tenant, user, .. } = identity;
-    let chain = match (principal.lapse(credential), found) {
-        (Some(Lapse::UserRemoved), _) => {
+    let chain = match (principal.revocation_or_expiry(credential), found) {
+        (Some(Revocation::UserRemoved), _) => {
             return Ok(Explanation::no("not_a_user", format!("{user} is not a user of tenant {tenant}")));
         }
-        (Some(Lapse::TokenRevoked), _) => {
+        (Some(Revocation::TokenRevoked), _) => {
             return Ok(Explanation::no("token_revoked", "the token was revoked, or its user's sessions were ended"));
         }
-        (Some(Lapse::TokenExpired), _) => return Ok(Explanation::no("token_expired", "the token has expired")),
+        (Some(Revocation::TokenExpired), _) => return Ok(Explanation::no("token_expired", "the token has expired")),
         (None, Err(RecordError::NotFound)) => None,
         (None, found) => selection.chain(&found?)?,
     };

@@ -8,10 +8,10 @@ use super::RecordError;
 use super::request::{self, READ_ONLY, Record, Records};
 use super::scan::Scan;
 use super::select::Selection;
-use crate::access::Era;
-use crate::db::DbError;
+use crate::access::Generation;
+use crate::db::{DbError, ErrorKind};
 use crate::filter::{Filter, Vocabulary};
-use crate::model::Text;
+use crate::model::RecordId;
 use crate::model::cursor::{Cursor, Feed};
 use crate::model::grant::Capability;
 
@@ -38,7 +38,7 @@ pub struct Page {
 #[derive(Serialize, Deserialize)]
 struct PageToken {
     last_event_id: String,
-    after: Text,
+    after: RecordId,
     /// Of the path and the filter.
     query_digest: Vec<u8>,
 }
@@ -60,15 +60,15 @@ impl Records<'_> {
     pub async fn list(&self, path: &str, query: &ListQuery<'_>) -> Result<Page, RecordError> {
         let mut attempts = self.attempts();
         loop {
-            let outcome = self.try_list(&attempts.era()?, path, query).await;
+            let outcome = self.try_list(&attempts.generation()?, path, query).await;
             if let Some(outcome) = attempts.judge(outcome).await {
                 return outcome;
             }
         }
     }
 
-    async fn try_list(&self, era: &Era, path: &str, query: &ListQuery<'_>) -> Result<Page, RecordError> {
-        let address = request::address(era, path)?;
+    async fn try_list(&self, generation: &Generation, path: &str, query: &ListQuery<'_>) -> Result<Page, RecordError> {
+        let address = request::address(generation, path)?;
         let source = query.filter.filter(|source| !source.trim().is_empty());
         let filter = source
             .map(|source| Filter::compile(source, Vocabulary::Exposed(address.resource)))
@@ -84,19 +84,22 @@ impl Records<'_> {
             .transpose()?;
         let size = query.max_page_size.filter(|size| *size > 0).unwrap_or(DEFAULT_PAGE_SIZE).min(LARGEST_PAGE_SIZE);
 
-        let selection = Selection::new(&era.rules, &self.caller.identity, &address);
+        let selection = Selection::new(&generation.rules, &self.caller.identity, &address);
         let (lease, begin) = (self.database.lease().await?, request::begin(&selection, READ_ONLY));
-        let (began, admission) = tokio::join!(biased; lease.batch_execute(&begin), self.admit(&lease, era, &selection));
+        let (began, admission) =
+            tokio::join!(biased; lease.batch_execute(&begin), self.admit(&lease, generation, &selection));
         let (_, admission) = (began?, admission?);
         let scan = Scan::new(&selection, &admission, filter.as_ref());
         let (mut after, mut limit) = (token.as_ref().map(|token| token.after.clone()), size + 1);
-        let (mut results, mut bytes, mut last_sent, mut has_more) = (Vec::new(), 0, Text::default(), false);
+        let (mut results, mut bytes, mut last_sent, mut has_more) = (Vec::new(), 0, RecordId::default(), false);
         'scan: while let Some(sql) = scan.sql(after.as_deref(), limit)? {
             let rows = lease.query_typed_raw(&sql, std::iter::empty::<(i32, _)>()).await;
             let mut rows = match rows.map_err(DbError::from) {
-                Err(error) if error.state().starts_with("22") && token.is_some() => return Err(RecordError::PageToken),
+                Err(error) if error.kind() == ErrorKind::InvalidValue && token.is_some() => {
+                    return Err(RecordError::PageToken);
+                }
                 // A parent id or a tenant that is no value of its column.
-                Err(error) if error.state().starts_with("22") => break,
+                Err(error) if error.kind() == ErrorKind::InvalidValue => break,
                 rows => std::pin::pin!(rows?),
             };
             let mut scanned = 0;
@@ -106,13 +109,13 @@ impl Records<'_> {
                 let is_wanted = filter
                     .as_ref()
                     .is_none_or(|filter| filter.matches(&chain[0].row, &admission.principal.attributes) == Some(true));
-                if !(is_wanted && selection.holds(&chain) && admission.may(era, &chain, Capability::Read)) {
+                if !(is_wanted && selection.holds(&chain) && admission.may(generation, &chain, Capability::Read)) {
                     continue;
                 } else if results.len() == size || bytes >= PAGE_BYTES {
                     has_more = true;
                     break 'scan;
                 }
-                let record = Record::new(era, &chain);
+                let record = Record::new(generation, &chain);
                 (bytes, last_sent) = (bytes + record.json.len(), chain[0].id.clone());
                 results.push(record);
             }
@@ -125,7 +128,7 @@ impl Records<'_> {
         self.settle(&admission, None).await?;
 
         let last_event_id = token.map_or_else(
-            || Cursor { epoch: era.epoch, sequence: admission.head }.spelled_for(Feed::Record),
+            || Cursor { epoch: generation.epoch, sequence: admission.head }.spelled_for(Feed::Record),
             |token| token.last_event_id,
         );
         let next = has_more.then(|| {

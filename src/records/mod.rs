@@ -13,8 +13,8 @@ pub use list::{ListQuery, Page};
 pub use request::{Record, Records};
 pub use write::Write;
 
-use crate::access::Lapse;
-use crate::db::DbError;
+use crate::access::Revocation;
+use crate::db::{DbError, ErrorKind};
 use crate::filter::FilterError;
 
 #[derive(Debug)]
@@ -25,7 +25,7 @@ pub enum RecordError {
     NotWritable,
     /// A collection where a record is needed, or the reverse.
     WrongMethod,
-    Lapsed(Lapse),
+    Revoked(Revocation),
     Withheld,
     Filter(FilterError),
     PageToken,
@@ -41,9 +41,9 @@ pub enum RecordError {
 
 impl From<DbError> for RecordError {
     fn from(error: DbError) -> Self {
-        match error.state() {
+        match error.kind() {
             // A table or column that a migration has just taken away; a deadlock.
-            "42P01" | "42703" | "40P01" | "40001" => Self::Stale,
+            ErrorKind::SchemaChanged | ErrorKind::Conflict => Self::Stale,
             _ => Self::Database(error),
         }
     }

@@ -8,9 +8,9 @@ use tokio_postgres::types::Type;
 
 use super::RecordError;
 use super::select::Selection;
-use crate::access::{self, Era, Lapse, Patience, Principal, Resolver};
+use crate::access::{self, Generation, Principal, Resolver, Revocation, SequencerWait};
 use crate::auth::Caller;
-use crate::db::{Database, DbError, pinned_settings};
+use crate::db::{Database, DbError, ErrorKind, pinned_settings};
 use crate::model::catalog::{Health, Resource};
 use crate::model::entry::{Chain, Link};
 use crate::model::grant::Capability;
@@ -23,7 +23,7 @@ const MOST_UNSEQUENCED: i32 = 2000;
 pub struct Records<'a> {
     pub database: &'a Database,
     pub resolver: &'a Resolver,
-    pub era: &'a (dyn Fn() -> Option<Era> + Sync),
+    pub generation: &'a (dyn Fn() -> Option<Generation> + Sync),
     pub caller: &'a Caller,
 }
 
@@ -38,7 +38,7 @@ pub(super) struct Admission {
     pub head: i64,
     access_version: i64,
     /// It stands unless the directory is about to add the user.
-    lapse: Option<Lapse>,
+    revocation: Option<Revocation>,
     /// Transactions that may yet change the directory, or retire or move a grant that counts here.
     unsettled: Vec<String>,
     /// False if there were too many to list.
@@ -46,9 +46,9 @@ pub(super) struct Admission {
 }
 
 impl Record {
-    pub(super) fn new(era: &Era, chain: &Chain) -> Self {
+    pub(super) fn new(generation: &Generation, chain: &Chain) -> Self {
         let (path, mut json) =
-            (Link::path(chain, &era.rules.catalog), Vec::with_capacity(chain[0].row.content().len() + 192));
+            (Link::path(chain, &generation.rules.catalog), Vec::with_capacity(chain[0].row.content().len() + 192));
         chain[0].row.write_record(&chain[0].id, &path, &mut json);
         Self { path, json }
     }
@@ -67,8 +67,8 @@ impl Record {
 }
 
 impl Admission {
-    pub fn may(&self, era: &Era, chain: &Chain, wanted: Capability) -> bool {
-        access::decide(&era.rules, &self.principal, chain, wanted).permits()
+    pub fn may(&self, generation: &Generation, chain: &Chain, wanted: Capability) -> bool {
+        access::decide(&generation.rules, &self.principal, chain, wanted).permits()
     }
 }
 
@@ -89,7 +89,7 @@ pub(super) fn or_nothing(
     found: Result<Vec<tokio_postgres::Row>, tokio_postgres::Error>,
 ) -> Result<Vec<tokio_postgres::Row>, RecordError> {
     found.map_err(|error| match DbError::from(error) {
-        error if error.state().starts_with("22") => RecordError::NotFound,
+        error if error.kind() == ErrorKind::InvalidValue => RecordError::NotFound,
         error => error.into(),
     })
 }
@@ -97,62 +97,62 @@ pub(super) fn or_nothing(
 /// Lets an attempt be tried again under a newer catalog, for as long as the sequencer may need.
 pub(super) struct Attempts<'a> {
     records: &'a Records<'a>,
-    patience: Patience,
+    wait: SequencerWait,
 }
 
 impl Attempts<'_> {
-    pub fn era(&self) -> Result<Era, RecordError> {
-        (self.records.era)().ok_or(RecordError::Database(DbError::Behind))
+    pub fn generation(&self) -> Result<Generation, RecordError> {
+        (self.records.generation)().ok_or(RecordError::Database(DbError::Behind))
     }
 
     /// `None` if the attempt must be made again.
     pub async fn judge<T>(&mut self, outcome: Result<T, RecordError>) -> Option<Result<T, RecordError>> {
         match outcome {
-            Err(RecordError::Stale) => self.patience.pause().await.err().map(|error| Err(error.into())),
+            Err(RecordError::Stale) => self.wait.pause().await.err().map(|error| Err(error.into())),
             outcome => Some(outcome),
         }
     }
 }
 
-pub(super) fn address<'e>(era: &'e Era, path: &str) -> Result<Address<'e>, RecordError> {
-    let address = Address::parse(&era.rules.catalog, path).ok_or(RecordError::NotFound)?;
+pub(super) fn address<'e>(generation: &'e Generation, path: &str) -> Result<Address<'e>, RecordError> {
+    let address = Address::parse(&generation.rules.catalog, path).ok_or(RecordError::NotFound)?;
     if address.resource.health == Health::Withheld { Err(RecordError::Withheld) } else { Ok(address) }
 }
 
 impl<'a> Records<'a> {
     pub(super) fn attempts(&'a self) -> Attempts<'a> {
-        Attempts { records: self, patience: Patience::default() }
+        Attempts { records: self, wait: SequencerWait::default() }
     }
 
     /// One round trip.
     pub async fn get(&self, path: &str) -> Result<Record, RecordError> {
         let mut attempts = self.attempts();
         loop {
-            let outcome = self.try_get(&attempts.era()?, path).await;
+            let outcome = self.try_get(&attempts.generation()?, path).await;
             if let Some(outcome) = attempts.judge(outcome).await {
                 return outcome;
             }
         }
     }
 
-    async fn try_get(&self, era: &Era, path: &str) -> Result<Record, RecordError> {
-        let selection = Selection::new(&era.rules, &self.caller.identity, &address(era, path)?);
+    async fn try_get(&self, generation: &Generation, path: &str) -> Result<Record, RecordError> {
+        let selection = Selection::new(&generation.rules, &self.caller.identity, &address(generation, path)?);
         let (begin, select) = (begin(&selection, READ_ONLY), selection.one());
         let lease = self.database.lease().await?;
-        let (began, found, admission, ended) = tokio::join!(biased; lease.batch_execute(&begin), lease.query_typed(&select, &[]), self.admit(&lease, era, &selection), lease.batch_execute("commit"));
+        let (began, found, admission, ended) = tokio::join!(biased; lease.batch_execute(&begin), lease.query_typed(&select, &[]), self.admit(&lease, generation, &selection), lease.batch_execute("commit"));
         ended?;
         lease.release();
         let (_, found, admission) = (began?, or_nothing(found)?, admission?);
         self.settle(&admission, None).await?;
-        let chain = selection.chain(&found)?.filter(|chain| admission.may(era, chain, Capability::Read));
-        chain.map(|chain| Record::new(era, &chain)).ok_or(RecordError::NotFound)
+        let chain = selection.chain(&found)?.filter(|chain| admission.may(generation, chain, Capability::Read));
+        chain.map(|chain| Record::new(generation, &chain)).ok_or(RecordError::NotFound)
     }
 
     /// Two pipelined statements.
     pub(super) async fn admit(
         &self,
         client: &Client,
-        era: &Era,
+        generation: &Generation,
         selection: &Selection<'_>,
     ) -> Result<Admission, RecordError> {
         let lineage = &selection.lineage;
@@ -169,24 +169,26 @@ impl<'a> Records<'a> {
             client.query_typed("select * from rowcast.table_news($1, $2, $3, $4)", &parameters).await
         };
         let (resolution, news) =
-            tokio::join!(biased; self.resolver.resolve(client, era, &self.caller.identity, None), news);
+            tokio::join!(biased; self.resolver.resolve(client, generation, &self.caller.identity, None), news);
         let (resolution, news) = (resolution?.ok_or(RecordError::Stale)?, news?);
-        let fingerprint: i64 = tables.iter().filter_map(|table| era.fingerprints.get(table)).sum();
+        let fingerprint: i64 = tables.iter().filter_map(|table| generation.fingerprints.get(table)).sum();
         let Some((_, rows)) =
             news.split_first().filter(|(first, _)| first.get::<_, &str>(3) == fingerprint.to_string())
         else {
             return Err(RecordError::Stale);
         };
         let principal = resolution.principal;
-        let lapse = principal.lapse(self.caller.credential);
-        if let Some(lapse) = lapse.filter(|lapse| *lapse != Lapse::UserRemoved || resolution.unlisted.is_empty()) {
-            return Err(RecordError::Lapsed(lapse));
+        let revocation = principal.revocation_or_expiry(self.caller.credential);
+        if let Some(revocation) = revocation
+            .filter(|revocation| *revocation != Revocation::UserRemoved || resolution.pending_directory.is_empty())
+        {
+            return Err(RecordError::Revoked(revocation));
         }
-        let shared: Vec<&Resource> =
-            lineage.iter().copied().filter(|resource| principal.shared.contains(&resource.name)).collect();
-        let is_complete = shared.is_empty() || rows.len() < MOST_UNSEQUENCED as usize;
+        let granted: Vec<&Resource> =
+            lineage.iter().copied().filter(|resource| principal.granted_resources.contains(&resource.name)).collect();
+        let is_complete = granted.is_empty() || rows.len() < MOST_UNSEQUENCED as usize;
         let vacates = |row: &&tokio_postgres::Row| {
-            shared.iter().any(|resource| {
+            granted.iter().any(|resource| {
                 resource.table == row.get::<_, &str>(1) && self.vacates_key(resource, row.get(2), row.get(3))
             })
         };
@@ -194,11 +196,11 @@ impl<'a> Records<'a> {
             .iter()
             .filter(|row| !is_complete || vacates(row))
             .map(|row| row.get(0))
-            .chain(resolution.unlisted)
+            .chain(resolution.pending_directory)
             .collect();
         Ok(Admission {
             principal,
-            lapse,
+            revocation,
             head: resolution.head,
             access_version: resolution.access_version,
             unsettled,
@@ -222,18 +224,18 @@ impl<'a> Records<'a> {
         if admission.unsettled.is_empty() {
             return Ok(());
         }
-        let (tenant, mut patience) = (&self.caller.identity.tenant, Patience::default());
+        let (tenant, mut wait) = (&self.caller.identity.tenant, SequencerWait::default());
         let version = match held {
-            None => Resolver::await_sequenced(self.database, tenant, &admission.unsettled, &mut patience).await?,
+            None => Resolver::await_sequenced(self.database, tenant, &admission.unsettled, &mut wait).await?,
             Some(client) => loop {
-                patience.pause().await?;
+                wait.pause().await?;
                 if let Some(version) = Resolver::version_after(client, tenant, &admission.unsettled).await? {
                     break version;
                 }
             },
         };
         if admission.is_complete && version == admission.access_version {
-            admission.lapse.map_or(Ok(()), |lapse| Err(RecordError::Lapsed(lapse)))
+            admission.revocation.map_or(Ok(()), |revocation| Err(RecordError::Revoked(revocation)))
         } else {
             Err(RecordError::Stale)
         }

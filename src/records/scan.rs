@@ -89,13 +89,13 @@ impl<'a> Scan<'a> {
             .caller
             .subjects
             .iter()
-            .filter(|subject| subject.starts_with("tokens/") == for_token)
+            .filter(|subject| subject.is_token() == for_token)
             .map(|subject| literal(subject))
             .collect();
         if let Some(key) = resource
             .key_columns()
             .next()
-            .filter(|_| !subjects.is_empty() && self.caller.shared.contains(&resource.name))
+            .filter(|_| !subjects.is_empty() && self.caller.granted_resources.contains(&resource.name))
         {
             let leading = if resource.key.len() == 1 {
                 "record"
@@ -128,7 +128,7 @@ impl<'a> Scan<'a> {
             common += &format!(" and ({key}) > ({})", values.join(", "));
         }
         let (columns, tail) =
-            (self.selection.columns(Some(&self.caller.shared)), format!("order by {key} limit {limit}"));
+            (self.selection.columns(Some(&self.caller.granted_resources)), format!("order by {key} limit {limit}"));
         Ok(match self.branches.as_slice() {
             [] => None,
             [only] => Some(format!("select {columns} {common} and {only} {tail}")),
@@ -153,5 +153,5 @@ impl<'a> Scan<'a> {
 }
 
 fn is_for_token(rule: &Rule) -> bool {
-    rule.grant.subject.starts_with("tokens/")
+    rule.grant.subject.is_token()
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use crate::access::{Identity, Rules};
 use crate::db::{DbError, literal};
-use crate::model::Text;
 use crate::model::catalog::{Column, Kind, Resource, Tenancy};
 use crate::model::entry::{Chain, Link};
+use crate::model::interned::Interned;
 use crate::model::path::{self, Address};
 use crate::model::row::Row;
-use crate::model::shared::Shared;
+use crate::model::{RecordId, ResourceName};
 
 /// The record's table is `t0`, its parent's `t1`, and so on.
 pub struct Selection<'a> {
@@ -17,7 +17,7 @@ pub struct Selection<'a> {
     pub identity: &'a Identity,
     pub lineage: Vec<&'a Resource>,
     /// The id that the path demands of each link.
-    ids: Vec<Option<Text>>,
+    ids: Vec<Option<RecordId>>,
 }
 
 pub fn alias(depth: usize) -> String {
@@ -46,7 +46,7 @@ impl<'a> Selection<'a> {
     }
 
     /// The same resource's record of this id, under whatever parent.
-    pub fn of_id(&self, id: Text) -> Self {
+    pub fn of_id(&self, id: RecordId) -> Self {
         Self { ids: vec![Some(id)], lineage: self.lineage.clone(), ..*self }
     }
 
@@ -78,14 +78,14 @@ impl<'a> Selection<'a> {
         format!("{sql} where {}", conditions.join(" and "))
     }
 
-    /// Each link's image and grants. Grants are skipped on resources that `shared` leaves out.
-    pub fn columns(&self, shared: Option<&[Text]>) -> String {
+    /// Each link's image and grants. Grants are skipped on resources that `granted` leaves out.
+    pub fn columns(&self, granted: Option<&[ResourceName]>) -> String {
         let Identity { tenant, user, token } = self.identity;
         let caller =
             format!("{}, {}, {}", literal(tenant), literal(user), token.as_deref().map_or("null".into(), literal));
         let links = self.lineage.iter().enumerate().map(|(depth, resource)| {
             let own = alias(depth);
-            match shared.is_none_or(|shared| shared.contains(&resource.name)) {
+            match granted.is_none_or(|granted| granted.contains(&resource.name)) {
                 true => format!(
                     "to_json({own}.*)::text, rowcast.record_grants({}, {}, {caller})",
                     literal(&resource.name),
@@ -106,7 +106,7 @@ impl<'a> Selection<'a> {
             let row = Row::from_image(resource, found.get(depth * 2))?;
             let grants =
                 found.get::<_, Option<&str>>(depth * 2 + 1).map(serde_json::from_str).transpose()?.unwrap_or_default();
-            Ok(Shared::new(Link {
+            Ok(Interned::new(Link {
                 resource: resource.name.clone(),
                 id: row.id(resource).unwrap_or_default(),
                 row: Arc::new(row),

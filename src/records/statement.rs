@@ -4,7 +4,7 @@ use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
 use super::{RecordError, select};
-use crate::db::DbError;
+use crate::db::{DbError, ErrorKind};
 use crate::model::catalog::{Column, Kind, Resource};
 use crate::model::entry::Verb::{self, Deleted};
 use crate::model::path::Address;
@@ -62,7 +62,8 @@ pub async fn refusal(
             client.query_typed(sql, &[(&constraint, Type::TEXT), (&resource.oid, Type::OID)]).await.unwrap_or_default();
         names.extend(rows.iter().map(|row| row.get::<_, String>(0)));
     }
-    let is_value = error.state().starts_with("22") || error.state().starts_with("54") || cause.datatype().is_some();
+    let is_value =
+        matches!(error.kind(), ErrorKind::InvalidValue | ErrorKind::LimitExceeded) || cause.datatype().is_some();
     for value in values.iter().filter(|_| is_value) {
         let alone = std::slice::from_ref(value);
         if client.query_typed(&typed_row(alone), &[(&object(alone), Type::TEXT)]).await.is_err() {
@@ -77,16 +78,16 @@ pub async fn refusal(
     let named =
         resource.columns.iter().filter(|column| column.exposed && names.iter().any(|name| *name == column.name));
     let fields: Vec<String> = named.map(|column| column.field.to_string()).collect();
-    match error.state() {
-        "23505" => RecordError::Conflict(fields, "is already taken".into()),
-        "23P01" => RecordError::Conflict(fields, "conflicts with another record".into()),
-        "23503" | "23001" if values.is_empty() || names.is_empty() => {
+    match error.kind() {
+        ErrorKind::UniqueViolation => RecordError::Conflict(fields, "is already taken".into()),
+        ErrorKind::ExclusionViolation => RecordError::Conflict(fields, "conflicts with another record".into()),
+        ErrorKind::ForeignKeyViolation | ErrorKind::RestrictViolation if values.is_empty() || names.is_empty() => {
             RecordError::Conflict(fields, "is still referred to by other records".into())
         }
-        "23503" => RecordError::Invalid(fields, "refers to a record that does not exist".into()),
-        "23502" => RecordError::Invalid(fields, "is required".into()),
-        "P0001" => RecordError::Invalid(fields, "was refused by a rule of the application".into()),
-        state if is_value || state.starts_with("23") => {
+        ErrorKind::ForeignKeyViolation => RecordError::Invalid(fields, "refers to a record that does not exist".into()),
+        ErrorKind::NotNullViolation => RecordError::Invalid(fields, "is required".into()),
+        ErrorKind::Raised => RecordError::Invalid(fields, "was refused by a rule of the application".into()),
+        kind if is_value || matches!(kind, ErrorKind::CheckViolation | ErrorKind::RestrictViolation) => {
             RecordError::Invalid(fields, "has a value that is not allowed".into())
         }
         _ => error.into(),

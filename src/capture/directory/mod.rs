@@ -15,10 +15,10 @@ use self::turns::Whose;
 use super::notices::AccessRow;
 use super::order::Place;
 use super::survey::Survey;
-use crate::db::{DbError, identifier};
-use crate::metrics::METRICS;
+use crate::db::{DbError, ErrorKind, identifier};
 use crate::model::directory::{Directory, text_array};
 use crate::model::{Set, Text};
+use crate::status::Status;
 
 /// The most time that one batch spends on earlier states.
 const REWIND_BUDGET: Duration = Duration::from_secs(2);
@@ -49,12 +49,13 @@ impl Lister {
         &mut self,
         client: &Client,
         directory: &Directory,
+        status: &Status,
         survey: &mut Survey,
         has_new_era: bool,
     ) -> Result<(), DbError> {
         let mut turns = std::mem::take(&mut survey.turns);
         let (earlier_fault, is_new) = (self.fault.clone(), self.listed_all_at.is_none());
-        if directory.can_rewind && !directory.is_blind && !has_new_era && !survey.nets.is_empty() {
+        if directory.can_rewind && !directory.is_unwatched && !has_new_era && !survey.nets.is_empty() {
             rewind(client, directory, &mut turns, survey).await?;
         }
         survey.doubt = turns.spans();
@@ -75,7 +76,7 @@ impl Lister {
             // Tenants that appeared while a full listing failed are still unknown.
             self.listed_all_at = None;
         }
-        METRICS.is_directory_failing.set(self.fault.is_some().into());
+        status.set_directory_failing(self.fault.is_some());
         if self.fault != earlier_fault || is_new {
             self.fault.iter().for_each(|error| tracing::warn!(error, "the directory failed, and so denies"));
             let sql = "update rowcast.observed set directory_fault = $1 where directory_fault is distinct from $1";
@@ -113,7 +114,7 @@ impl Lister {
                 }
                 None => self.failed.clear(),
             }
-            let (fault, is_about_rows) = if directory.is_blind {
+            let (fault, is_about_rows) = if directory.is_unwatched {
                 ("a watched table or its trigger is gone".into(), false)
             } else {
                 match attempt(client, &directory.relist(scope.as_deref())).await? {
@@ -121,7 +122,17 @@ impl Lister {
                         changes.extend(access_rows(&rows)?);
                         continue;
                     }
-                    Err(error) => (error.to_string(), matches!(error.state().get(..2), Some("21" | "22" | "P0"))),
+                    Err(error) => (
+                        error.to_string(),
+                        matches!(
+                            error.kind(),
+                            ErrorKind::TooManyRows
+                                | ErrorKind::InvalidValue
+                                | ErrorKind::Raised
+                                | ErrorKind::NotFound
+                                | ErrorKind::AssertionFailed
+                        ),
+                    ),
                 }
             };
             (self.fault, self.retried_at) = (Some(fault), Some(Instant::now()));
@@ -162,7 +173,11 @@ async fn attempt(client: &Client, sql: &str) -> Result<Result<Vec<Row>, DbError>
     began?;
     let rows = match rows.map_err(DbError::from) {
         Ok(rows) => rows,
-        Err(error) if matches!(error.state(), "" | "55P03" | "40001" | "40P01") => return Err(error),
+        Err(error)
+            if matches!(error.kind(), ErrorKind::Disconnected | ErrorKind::LockTimeout | ErrorKind::Conflict) =>
+        {
+            return Err(error);
+        }
         Err(error) => {
             client.batch_execute(&format!("rollback to listing; {END}")).await?;
             return Ok(Err(error));

@@ -11,7 +11,7 @@ use super::Map;
 
 /// An `Arc` whose sharing survives [`encode`] and [`decode`].
 #[derive(Debug)]
-pub struct Shared<T>(pub Arc<T>);
+pub struct Interned<T>(pub Arc<T>);
 
 // Serde gives no way to pass state down, so the page in progress keeps its tables here.
 thread_local! {
@@ -31,19 +31,19 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> postcard::Result<T> {
     page
 }
 
-impl<T> Shared<T> {
+impl<T> Interned<T> {
     pub fn new(value: T) -> Self {
         Self(Arc::new(value))
     }
 }
 
-impl<T> Clone for Shared<T> {
+impl<T> Clone for Interned<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<T> std::ops::Deref for Shared<T> {
+impl<T> std::ops::Deref for Interned<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -51,7 +51,7 @@ impl<T> std::ops::Deref for Shared<T> {
     }
 }
 
-impl<T: Serialize> Serialize for Shared<T> {
+impl<T: Serialize> Serialize for Interned<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (number, is_new) = WRITTEN.with_borrow_mut(|written| {
             let next = written.len() as u32;
@@ -62,7 +62,7 @@ impl<T: Serialize> Serialize for Shared<T> {
     }
 }
 
-impl<'de, T: Deserialize<'de> + Send + Sync + 'static> Deserialize<'de> for Shared<T> {
+impl<'de, T: Deserialize<'de> + Send + Sync + 'static> Deserialize<'de> for Interned<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let (number, value) = <(u32, Option<T>)>::deserialize(deserializer)?;
         let value = READ.with_borrow_mut(|read| {
