@@ -6,7 +6,7 @@ mod resolver;
 mod rules;
 pub mod stored;
 
-pub use decision::{Decision, Standing, decide, standing};
+pub use decision::{Decision, Inheritance, decide, inheritance};
 pub use principal::{Credential, Identity, Principal, Revocation};
 pub use resolver::{Generation, Resolution, Resolver, SequencerWait};
 pub use rules::{Rule, Rules};

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use super::rules::{Rule, Rules};
 use super::stored::StoredRights;
-use super::{Rule, Rules};
 use crate::model::grant::{AccessChange, Delta, User};
 use crate::model::row::Row;
 use crate::model::{ResourceName, Subject, TenantId, TokenId, UserId};
@@ -17,14 +17,14 @@ pub struct Identity {
     pub token: Option<TokenId>,
 }
 
-/// What else a token says, which `end_sessions` and the clock can void.
+/// How the caller proved who they are, which says what can end that proof.
 #[derive(Clone, Copy, Debug)]
 pub enum Credential {
     Jwt {
         issued_at: Option<f64>,
         expires_at: f64,
     },
-    /// Vouched for by the database or the application, not by a signature.
+    /// Checked against the database or the application, not by a signature.
     Stored,
 }
 
@@ -81,25 +81,28 @@ impl Principal {
         self.attributes = Arc::new(user.and_then(|user| Row::from_object(&user.attributes).ok()).unwrap_or_default());
     }
 
-    pub fn answers_to(&self, subject: &Subject) -> bool {
+    pub fn has_subject(&self, subject: &Subject) -> bool {
         self.subjects.iter().any(|own| own == subject)
     }
 
     /// Their grants on whole resources, the file's included.
     pub fn rules<'a>(&'a self, rules: &'a Rules) -> impl Iterator<Item = &'a Rule> {
-        let from_file = rules.everywhere.iter().filter(|rule| self.answers_to(&rule.grant.subject));
+        let from_file = rules.file_grants.iter().filter(|rule| self.has_subject(&rule.grant.subject));
         from_file.chain(&self.grants).map(|rule| &**rule)
     }
 
-    /// Whether the user or the token is gone. The clock is [`Self::expires_at`]'s matter.
+    /// Whether the user or the token is gone. Expiry does not count here, since it depends on the clock and not on the log.
     pub fn revocation(&self, credential: Credential) -> Option<Revocation> {
-        let is_ended = match (credential, self.sessions_ended_at) {
+        if !self.is_user {
+            return Some(Revocation::UserRemoved);
+        }
+        let is_revoked = match (credential, self.sessions_ended_at) {
             (Credential::Jwt { issued_at, .. }, Some(ended_at)) => {
                 issued_at.is_none_or(|issued_at| issued_at <= ended_at)
             }
             _ => self.identity.token.is_some() && !self.token_exists,
         };
-        if self.is_user { is_ended.then_some(Revocation::TokenRevoked) } else { Some(Revocation::UserRemoved) }
+        is_revoked.then_some(Revocation::TokenRevoked)
     }
 
     /// Seconds since 1970.
@@ -116,8 +119,8 @@ impl Principal {
     }
 
     pub fn revocation_or_expiry(&self, credential: Credential) -> Option<Revocation> {
-        self.revocation(credential)
-            .or_else(|| self.time_left(credential).is_some_and(|left| left <= 0.0).then_some(Revocation::TokenExpired))
+        let is_expired = self.time_left(credential).is_some_and(|left| left <= 0.0);
+        self.revocation(credential).or(is_expired.then_some(Revocation::TokenExpired))
     }
 
     /// The rights after a transaction, or `None` if it left them alone.
@@ -143,25 +146,30 @@ impl Principal {
             Delta::User(user) => self.set_user(user.as_ref()),
             Delta::SessionsEnded(at) => self.sessions_ended_at = Some(*at),
             Delta::Joined { group, grants } => {
-                self.apply(rules, &Delta::Left { group: group.clone() });
+                self.leave(group);
                 self.subjects.push(group.clone());
                 self.grants.extend(grants.iter().map(|grant| rules.rule(grant.clone())));
             }
-            Delta::Left { group } => {
-                self.subjects.retain(|subject| subject != group);
-                self.grants.retain(|rule| rule.grant.subject != *group);
-            }
+            Delta::Left { group } => self.leave(group),
             Delta::Granted(grant) => self.grants.push(rules.rule(grant.clone())),
             Delta::Revoked { grant } => self.grants.retain(|rule| rule.grant.id != *grant),
-            Delta::RecordGranted { resource } if self.granted_resources.contains(resource) => {}
-            Delta::RecordGranted { resource } => self.granted_resources.push(resource.clone()),
+            Delta::RecordGranted { resource } => {
+                if !self.granted_resources.contains(resource) {
+                    self.granted_resources.push(resource.clone());
+                }
+            }
             Delta::TokenExpires(at) => self.token_expires_at = *at,
             Delta::TokenRevoked => self.token_exists = false,
         }
     }
 
+    fn leave(&mut self, group: &Subject) {
+        self.subjects.retain(|subject| subject != group);
+        self.grants.retain(|rule| rule.grant.subject != *group);
+    }
+
     /// The same rights, with their filters compiled against another catalog.
-    pub fn under(&self, rules: &Rules) -> Self {
+    pub fn recompiled(&self, rules: &Rules) -> Self {
         Self { grants: self.grants.iter().map(|rule| rules.rule(rule.grant.clone())).collect(), ..self.clone() }
     }
 

@@ -8,21 +8,22 @@ use crate::model::grant::{Effect, Grant};
 use crate::model::row::Row;
 use crate::model::{Map, ResourceName, Text};
 
-pub type Compiled = Result<Arc<Filter>, FilterError>;
+pub type CompiledFilter = Result<Arc<Filter>, FilterError>;
 
 pub struct Rules {
     pub version: i64,
     pub catalog: Catalog,
-    /// The file's grants.
-    pub everywhere: Vec<Arc<Rule>>,
-    filters: moka::sync::Cache<(ResourceName, Text), Compiled>,
-    soft_deletes: Map<ResourceName, Compiled>,
+    /// They hold in every tenant.
+    pub file_grants: Vec<Arc<Rule>>,
+    /// By resource and source.
+    filters: moka::sync::Cache<(ResourceName, Text), CompiledFilter>,
+    soft_deletes: Map<ResourceName, CompiledFilter>,
 }
 
 /// A grant, with its filter compiled for each resource that it covers.
 pub struct Rule {
     pub grant: Grant,
-    filters: Vec<(ResourceName, Compiled)>,
+    filters: Vec<(ResourceName, CompiledFilter)>,
 }
 
 impl Rules {
@@ -30,17 +31,17 @@ impl Rules {
         let mut rules = Self {
             version,
             catalog,
-            everywhere: Vec::new(),
+            file_grants: Vec::new(),
             filters: moka::sync::Cache::new(20_000),
             soft_deletes: Map::default(),
         };
-        rules.everywhere = rules.catalog.grants.iter().map(|grant| rules.rule(grant.clone())).collect();
-        let resources = rules.catalog.resources.values();
-        rules.soft_deletes = resources
-            .filter_map(|resource| {
-                Some((resource.name.clone(), rules.filter(resource, resource.deleted_when.as_ref()?)))
-            })
-            .collect();
+        rules.file_grants = rules.catalog.grants.iter().map(|grant| rules.rule(grant.clone())).collect();
+        for resource in rules.catalog.resources.values() {
+            if let Some(source) = &resource.deleted_when {
+                let filter = rules.filter(resource, source);
+                rules.soft_deletes.insert(resource.name.clone(), filter);
+            }
+        }
         rules
     }
 
@@ -49,7 +50,7 @@ impl Rules {
     }
 
     /// Compiles a trusted filter, which may read hidden columns.
-    pub fn filter(&self, resource: &Resource, source: &Text) -> Compiled {
+    pub fn filter(&self, resource: &Resource, source: &Text) -> CompiledFilter {
         let compile = || Filter::compile(source, Vocabulary::All(resource)).map(Arc::new);
         self.filters.get_with((resource.name.clone(), source.clone()), compile)
     }
@@ -62,20 +63,18 @@ impl Rules {
         Arc::new(Rule { grant, filters })
     }
 
-    /// Why the grant's filter could never be evaluated somewhere that it would be asked.
+    /// The compile error of the grant's filter, on any resource where a decision would need it.
     pub fn filter_fault(&self, grant: &Grant) -> Option<FilterError> {
-        let is_asked = |resource: &&Resource| {
+        let source = grant.filter.as_ref()?;
+        // An allow on `*` is not evaluated on a child that inherits.
+        let is_evaluated_on = |resource: &&Resource| {
             grant.covers(&resource.name)
                 && (grant.resource.is_some() || grant.effect == Effect::Deny || !resource.inherits())
         };
-        self.catalog
-            .resources
-            .values()
-            .filter(is_asked)
-            .find_map(|resource| self.filter(resource, grant.filter.as_ref()?).err())
+        self.catalog.resources.values().filter(is_evaluated_on).find_map(|resource| self.filter(resource, source).err())
     }
 
-    pub fn soft_delete(&self, resource: &Resource) -> Option<&Compiled> {
+    pub fn soft_delete(&self, resource: &Resource) -> Option<&CompiledFilter> {
         self.soft_deletes.get(&resource.name)
     }
 
@@ -89,7 +88,7 @@ impl Rules {
 
 impl Rule {
     /// `None` if the grant has no filter.
-    pub fn filter(&self, resource: &str) -> Option<&Compiled> {
+    pub fn filter(&self, resource: &str) -> Option<&CompiledFilter> {
         self.filters.iter().find(|(name, _)| name == resource).map(|(_, filter)| filter)
     }
 }

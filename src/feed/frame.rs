@@ -13,11 +13,11 @@ use crate::model::entry::{Change, Entry, Reset, ThinEvent, Verb};
 use crate::model::row::write_json;
 use crate::model::{ResourceName, Subject};
 
-const LARGEST_RECORD: usize = 1 << 20;
+const MAX_RECORD_BYTES: usize = 1 << 20;
 
 /// Why `stream.closed` is sent.
 #[derive(Clone, Copy)]
-pub enum Closure {
+pub enum CloseReason {
     Revoked(Revocation),
     Shutdown,
 }
@@ -35,7 +35,7 @@ fn member<T: Serialize + ?Sized>(out: &mut Vec<u8>, name: &str, value: &T) {
     write_json(out, value);
 }
 
-fn instant(microseconds: i64) -> String {
+fn timestamp(microseconds: i64) -> String {
     format!("{:.3}", jiff::Timestamp::from_microsecond(microseconds).unwrap_or_default())
 }
 
@@ -47,41 +47,38 @@ impl Encoder {
     /// The frame for a change, or for its leaving a stream's view. The first caller encodes it.
     pub fn change(self, entry: &Entry, change: &Change, thin_event: &ThinEvent, is_hidden: bool) -> Bytes {
         let slot = &entry.frames[self.feed as usize * 2 + usize::from(is_hidden)];
-        let encode = || {
-            let record = change.record();
-            let verb = if is_hidden { "hidden" } else { change.verb().as_str() };
-            let mut out = Vec::with_capacity(if self.feed == Feed::Record && !is_hidden {
-                448 + record.row.content().len().min(LARGEST_RECORD)
-            } else {
-                256
-            });
-            let _ = write!(out, "id: {}\nevent: ", self.id(entry.sequence));
-            let _ = match (self.feed, thin_event) {
-                (Feed::Record, _) => write!(out, "resource.{verb}"),
-                (Feed::Thin, ThinEvent::Named { name, .. }) if !is_hidden => write!(out, "{name}"),
-                (Feed::Thin, _) => write!(out, "{}.{verb}", record.resource),
-            };
-            out.extend_from_slice(b"\ndata: ");
-            // Every member is led by a comma, and the first one's becomes the brace.
-            let opening = out.len();
-            match self.feed {
-                Feed::Record => record_members(&mut out, entry, change, is_hidden),
-                Feed::Thin => thin_members(&mut out, entry, change, thin_event, is_hidden),
-            }
-            out[opening] = b'{';
-            out.extend_from_slice(b"}\n\n");
-            Bytes::from(out)
-        };
-        slot.get_or_init(encode).clone()
+        slot.get_or_init(|| self.encode_change(entry, change, thin_event, is_hidden)).clone()
     }
 
-    pub fn ready(self, head: i64, resumed: bool, unknown_resources: &[String]) -> Bytes {
-        let (retry, mut data) = match self.feed {
-            Feed::Record => ("", format!(r#"{{"version":1,"resumed":{resumed}"#)),
-            Feed::Thin => (
-                "retry: 3000\n\n",
-                format!(r#"{{"database_identity":"v1:{}","replay_supported":true"#, self.epoch.simple()),
-            ),
+    fn encode_change(self, entry: &Entry, change: &Change, thin_event: &ThinEvent, is_hidden: bool) -> Bytes {
+        let record = change.record();
+        let verb = if is_hidden { "hidden" } else { change.verb().as_str() };
+        let has_record = self.feed == Feed::Record && !is_hidden;
+        let capacity = if has_record { 448 + record.row.content().len().min(MAX_RECORD_BYTES) } else { 256 };
+        let mut out = Vec::with_capacity(capacity);
+        let _ = write!(out, "id: {}\nevent: ", self.id(entry.sequence));
+        let _ = match (self.feed, thin_event) {
+            (Feed::Record, _) => write!(out, "resource.{verb}"),
+            (Feed::Thin, ThinEvent::Named { name, .. }) if !is_hidden => write!(out, "{name}"),
+            (Feed::Thin, _) => write!(out, "{}.{verb}", record.resource),
+        };
+        out.extend_from_slice(b"\ndata: ");
+        // Every member is led by a comma, and the first one's becomes the brace.
+        let first_comma = out.len();
+        match self.feed {
+            Feed::Record => record_members(&mut out, entry, change, is_hidden),
+            Feed::Thin => thin_members(&mut out, entry, change, thin_event, is_hidden),
+        }
+        out[first_comma] = b'{';
+        out.extend_from_slice(b"}\n\n");
+        Bytes::from(out)
+    }
+
+    pub fn ready(self, head: i64, resumed: bool, unknown_resources: &[ResourceName]) -> Bytes {
+        let retry = if self.feed == Feed::Thin { "retry: 3000\n\n" } else { "" };
+        let mut data = match self.feed {
+            Feed::Record => format!(r#"{{"version":1,"resumed":{resumed}"#),
+            Feed::Thin => format!(r#"{{"database_identity":"v1:{}","replay_supported":true"#, self.epoch.simple()),
         };
         data += &format!(r#","last_event_id":"{}""#, self.id(head));
         if !unknown_resources.is_empty() {
@@ -132,12 +129,12 @@ impl Encoder {
         format!("{}event: stream.reset\ndata: {data}\n\n", if must_refetch { "id:\n" } else { "" }).into()
     }
 
-    pub fn closed(self, closure: Closure) -> Bytes {
-        let reason = match closure {
-            Closure::Revoked(Revocation::TokenExpired) => "token_expired",
-            Closure::Revoked(Revocation::TokenRevoked) => "token_revoked",
-            Closure::Revoked(Revocation::UserRemoved) => "user_removed",
-            Closure::Shutdown => "shutdown",
+    pub fn closed(self, reason: CloseReason) -> Bytes {
+        let reason = match reason {
+            CloseReason::Revoked(Revocation::TokenExpired) => "token_expired",
+            CloseReason::Revoked(Revocation::TokenRevoked) => "token_revoked",
+            CloseReason::Revoked(Revocation::UserRemoved) => "user_removed",
+            CloseReason::Shutdown => "shutdown",
         };
         format!("event: stream.closed\ndata: {{\"reason\":\"{reason}\"}}\n\n").into()
     }
@@ -154,20 +151,26 @@ fn record_members(out: &mut Vec<u8>, entry: &Entry, change: &Change, is_hidden: 
     member(out, "actor", &change.actor.as_ref().map(Subject::user));
     member(out, "actor_name", &change.actor_name);
     member(out, "origin", &change.origin);
-    member(out, "update_time", &instant(entry.sequenced_at));
+    member(out, "update_time", &timestamp(entry.sequenced_at));
     if change.verb() == Verb::Updated {
         member(out, "changed_fields", &change.changed_fields);
     }
     if change.verb() != Verb::Deleted {
-        let without = out.len();
-        out.extend_from_slice(b",\"record\":");
-        let start = out.len();
-        record.row.write_record(&record.id, &change.path, out);
-        if out.len() - start > LARGEST_RECORD {
-            out.truncate(without);
-            member(out, "record_omitted", &true);
-            out.shrink_to(out.len() + 8);
-        }
+        full_record(out, change);
+    }
+}
+
+/// Leaves out a record that is too large, and says so.
+fn full_record(out: &mut Vec<u8>, change: &Change) {
+    let record = change.record();
+    let member_start = out.len();
+    out.extend_from_slice(b",\"record\":");
+    let value_start = out.len();
+    record.row.write_record(&record.id, &change.path, out);
+    if out.len() - value_start > MAX_RECORD_BYTES {
+        out.truncate(member_start);
+        member(out, "record_omitted", &true);
+        out.shrink_to(out.len() + 8);
     }
 }
 
@@ -181,5 +184,5 @@ fn thin_members(out: &mut Vec<u8>, entry: &Entry, change: &Change, thin_event: &
             }
         }
     }
-    member(out, "observed_at", &instant(entry.sequenced_at));
+    member(out, "observed_at", &timestamp(entry.sequenced_at));
 }

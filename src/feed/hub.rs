@@ -7,8 +7,9 @@ use std::time::Duration;
 use parking_lot::{Mutex, RwLock};
 use uuid::Uuid;
 
-use super::frame::Closure;
-use super::tenant::{Seat, Tenant};
+use super::frame::CloseReason;
+use super::subscriber::Subscriber;
+use super::tenant::Tenant;
 use crate::access::Generation;
 use crate::capture::{Sink, log};
 use crate::db::{Database, DbError};
@@ -42,11 +43,11 @@ impl State {
         LARGEST_RING_BYTES.min(RING_BYTES / self.tenants.len().max(1))
     }
 
-    fn retire(&mut self, end: impl Fn(&mut Seat)) {
+    fn retire(&mut self, end: impl Fn(&mut Subscriber)) {
         for (_, tenant) in self.tenants.drain() {
             let mut tenant = tenant.lock();
             tenant.is_retired = true;
-            tenant.for_each_seat(&end);
+            tenant.for_each_subscriber(&end);
         }
     }
 }
@@ -110,7 +111,7 @@ impl Hub {
     pub fn shut_down(&self) {
         let mut state = self.state.write();
         state.generation = None;
-        state.retire(|seat| seat.close(Closure::Shutdown));
+        state.retire(|subscriber| subscriber.close(CloseReason::Shutdown));
     }
 
     /// Lets go of old entries, and of tenants that have neither those nor streams.
@@ -123,7 +124,7 @@ impl Hub {
                 let mut locked = tenant.lock();
                 locked.ring.trim(ring_weight, now);
                 let left_long_ago =
-                    locked.ring.is_empty() || now - locked.last_left_at > super::ring::OLDEST_MICROSECONDS;
+                    locked.ring.is_empty() || now - locked.last_left_at > super::ring::MAX_AGE_MICROSECONDS;
                 Arc::strong_count(tenant) > 1 || !left_long_ago
             });
         }
@@ -134,7 +135,7 @@ impl Sink for Hub {
     fn enter(&self, generation: Generation) {
         let mut state = self.state.write();
         if state.generation.as_ref().is_some_and(|current| current.epoch != generation.epoch) {
-            state.retire(|seat| seat.reset(Reset::DatabaseChanged));
+            state.retire(|subscriber| subscriber.reset(Reset::DatabaseChanged));
         }
         state.tenants.values().for_each(|tenant| tenant.lock().rules = generation.rules.clone());
         state.generation = Some(generation);
@@ -155,6 +156,6 @@ impl Sink for Hub {
 
     /// Each client's cursor is then judged afresh, against the log.
     fn lost_track(&self) {
-        self.state.write().retire(|seat| seat.reset(Reset::SubscriberOverflow));
+        self.state.write().retire(|subscriber| subscriber.reset(Reset::SubscriberOverflow));
     }
 }

@@ -1,139 +1,183 @@
-//! A tenant's streams, filed under whatever could make a record theirs, so that an entry costs
-//! its recipients and not the tenant's streams. The index only nominates; the viewer decides.
+//! A tenant's subscribers, indexed by whatever could let them read a record. An entry then costs time for
+//! its recipients, and not for every stream of the tenant. The index finds candidates; the authorizer decides.
+//!
+//! Say that Sam's one grant is on tasks, with the filter `assignee == subject.id`. He is indexed under the subjects
+//! `everyone` and `users/sam`, and under the value `task.assignee = "sam"`. A change to a task is looked up under
+//! its resource, its owner, the subjects of its own grants, and its assignee.
 
-use std::hash::{BuildHasher, Hash};
+use std::hash::BuildHasher;
 
-use super::viewer::Viewer;
+use smallvec::SmallVec;
+
+use super::authorizer::Authorizer;
 use crate::access::Rules;
-use crate::filter::Term;
+use crate::filter::{FieldTerm, Term};
 use crate::model::catalog::{Kind, Resource};
-use crate::model::entry::{Body, Change};
+use crate::model::entry::{Body, Change, View};
 use crate::model::grant::Effect;
 use crate::model::{Map, ResourceName, Set, Subject, Text};
 
-/// A digest of a subject, a resource, or a value in a resource's field. A collision only adds a nominee.
-pub type Heading = u64;
+/// A subscriber's slot in its tenant. It is reused once the subscriber has left.
+pub type SubscriberId = usize;
+
+/// The hash of a [`Key`]. A collision only adds a candidate.
+pub type IndexKey = u64;
+
+type IndexKeys = SmallVec<[IndexKey; 8]>;
+
+#[derive(Hash)]
+enum Key<'a> {
+    Subject(&'a Subject),
+    /// For subscribers who may be able to read any of its records.
+    Resource(&'a ResourceName),
+    Value {
+        resource: &'a ResourceName,
+        field: &'a Text,
+        term: Term,
+    },
+}
+
+#[derive(PartialEq)]
+struct IndexedField {
+    resource: ResourceName,
+    field: Text,
+    kind: Kind,
+}
 
 #[derive(Default)]
 pub struct Index {
     hasher: foldhash::quality::RandomState,
-    seats: Map<Heading, Set<usize>>,
-    /// The fields that some stream has been filed by: resource, field and kind.
-    fields: Vec<(ResourceName, Text, Kind)>,
+    subscribers: Map<IndexKey, Set<SubscriberId>>,
+    /// Every field that some subscriber has been indexed by.
+    fields: Vec<IndexedField>,
 }
 
 impl Index {
-    fn heading(&self, of: impl Hash) -> Heading {
-        self.hasher.hash_one(of)
+    fn hash(&self, key: Key<'_>) -> IndexKey {
+        self.hasher.hash_one(key)
     }
 
-    fn subject(&self, subject: &Subject) -> Heading {
-        self.heading((0u8, subject))
+    fn subject_key(&self, subject: &Subject) -> IndexKey {
+        self.hash(Key::Subject(subject))
     }
 
-    /// Files a stream, and returns where, for [`Self::remove`].
-    pub fn insert(&mut self, seat: usize, viewer: &Viewer) -> Vec<Heading> {
-        let mut headings: Vec<Heading> =
-            viewer.principal.subjects.iter().map(|subject| self.subject(subject)).collect();
-        let catalog = &viewer.rules.catalog;
-        for resource in catalog.resources.values().filter(|resource| viewer.scope.watches(&resource.name)) {
+    /// Returns the subscriber's keys, which [`Self::remove`] needs.
+    pub fn insert(&mut self, id: SubscriberId, authorizer: &Authorizer) -> Vec<IndexKey> {
+        let mut keys: Vec<IndexKey> =
+            authorizer.principal.subjects.iter().map(|subject| self.subject_key(subject)).collect();
+        let catalog = &authorizer.rules.catalog;
+        for resource in authorizer.subscription.resources_in(catalog) {
             let decider = catalog.decider(resource);
-            let own_terms = || {
-                viewer
-                    .scope
-                    .filter
-                    .as_ref()
-                    .filter(|_| resource.parent().is_none())?
-                    .1
-                    .terms(&viewer.principal.attributes)
-            };
-            let Some(terms) = granted_terms(viewer, decider).or_else(own_terms) else {
-                headings.push(self.heading((1u8, &decider.name)));
-                continue;
-            };
-            for (field, kind, term) in terms {
-                headings.push(self.heading((2u8, &decider.name, &field, term)));
-                let field = (decider.name.clone(), field, kind);
-                if !self.fields.contains(&field) {
-                    self.fields.push(field);
-                }
+            match grant_terms(authorizer, decider).or_else(|| client_filter_terms(authorizer, resource)) {
+                Some(terms) => keys.extend(terms.into_iter().map(|term| self.add_term(&decider.name, term))),
+                None => keys.push(self.hash(Key::Resource(&decider.name))),
             }
         }
-        headings.sort_unstable();
-        headings.dedup();
-        for heading in &headings {
-            self.seats.entry(*heading).or_default().insert(seat);
+        keys.sort_unstable();
+        keys.dedup();
+        for key in &keys {
+            self.subscribers.entry(*key).or_default().insert(id);
         }
-        headings
+        keys
     }
 
-    pub fn remove(&mut self, seat: usize, headings: &[Heading]) {
-        for heading in headings {
-            if self.seats.get_mut(heading).is_some_and(|seats| seats.remove(&seat) && seats.is_empty()) {
-                self.seats.remove(heading);
+    /// Notes that changes must be looked up by this field, and returns the value's key.
+    fn add_term(&mut self, resource: &ResourceName, FieldTerm { field, kind, term }: FieldTerm) -> IndexKey {
+        let key = self.hash(Key::Value { resource, field: &field, term });
+        let indexed = IndexedField { resource: resource.clone(), field, kind };
+        if !self.fields.contains(&indexed) {
+            self.fields.push(indexed);
+        }
+        key
+    }
+
+    pub fn remove(&mut self, id: SubscriberId, keys: &[IndexKey]) {
+        for key in keys {
+            let Some(subscribers) = self.subscribers.get_mut(key) else { continue };
+            subscribers.remove(&id);
+            if subscribers.is_empty() {
+                self.subscribers.remove(key);
             }
         }
     }
 
-    /// Appends every seat that the entry could concern, some perhaps twice.
-    pub fn nominate(&self, rules: &Rules, body: &Body, seats: &mut Vec<usize>) {
-        let mut headings = smallvec::SmallVec::<[Heading; 8]>::new();
+    /// Appends every subscriber that the entry could concern, some perhaps twice.
+    pub fn find_candidates(&self, rules: &Rules, body: &Body, candidates: &mut Vec<SubscriberId>) {
+        let mut keys = IndexKeys::new();
         match body {
             // Descendants with grants of their own could be anyone's.
-            Body::Descendants { parent, .. }
-                if rules
-                    .catalog
-                    .family(&parent.record().resource)
-                    .any(|resource| resource.name != parent.record().resource && !resource.inherits()) =>
-            {
-                headings.push(self.subject(&Subject::everyone()));
+            Body::Descendants { parent, .. } if has_independent_descendants(rules, &parent.record().resource) => {
+                keys.push(self.subject_key(&Subject::everyone()));
             }
             Body::Change(change, _) | Body::Descendants { parent: change, .. } => {
-                self.headings_of(rules, change, &mut |heading| headings.push(heading))
+                self.push_change_keys(rules, change, &mut keys);
             }
-            Body::Access(change) => headings.extend(change.keys().map(|subject| self.subject(subject))),
-            Body::Catalog { .. } | Body::Reset { .. } => headings.push(self.subject(&Subject::everyone())),
+            Body::Access(change) => keys.extend(change.keys().map(|subject| self.subject_key(subject))),
+            Body::Catalog { .. } | Body::Reset { .. } => keys.push(self.subject_key(&Subject::everyone())),
         }
-        headings.sort_unstable();
-        headings.dedup();
-        seats.extend(headings.iter().filter_map(|heading| self.seats.get(heading)).flatten());
+        keys.sort_unstable();
+        keys.dedup();
+        candidates.extend(keys.iter().filter_map(|key| self.subscribers.get(key)).flatten());
     }
 
-    fn headings_of(&self, rules: &Rules, change: &Change, add: &mut impl FnMut(Heading)) {
+    fn push_change_keys(&self, rules: &Rules, change: &Change, keys: &mut IndexKeys) {
         for view in change.views() {
-            let mut resolved = view.chain.iter().filter_map(|link| Some((link, rules.resource(&link.resource)?)));
-            let Some((link, resource)) = resolved.find(|(_, resource)| !resource.inherits()) else { continue };
-            add(self.heading((1u8, &resource.name)));
-            if let Some(owner) = resource.owner.as_ref().and_then(|field| link.row.text(field)) {
-                add(self.subject(&Subject::user(&owner.into())));
-            }
-            link.grants
-                .iter()
-                .filter(|grant| grant.effect == Effect::Allow)
-                .for_each(|grant| add(self.subject(&grant.subject)));
-            for (name, field, kind) in self.fields.iter().filter(|(name, ..)| *name == resource.name) {
-                Term::all_of(link.row.get(field).unwrap_or("null"), *kind)
-                    .for_each(|term| add(self.heading((2u8, name, field, term))));
+            self.push_view_keys(rules, view, keys);
+        }
+        // Those who get their rights from this very transaction are still indexed by their old ones.
+        if let Some(own) = change.access.as_ref().and_then(|access| access.own.as_ref()) {
+            keys.extend(own.keys().map(|subject| self.subject_key(subject)));
+        }
+    }
+
+    fn push_view_keys(&self, rules: &Rules, view: &View, keys: &mut IndexKeys) {
+        let mut links = view.chain.iter().filter_map(|link| Some((link, rules.resource(&link.resource)?)));
+        let Some((decider, resource)) = links.find(|(_, resource)| !resource.inherits()) else { return };
+        keys.push(self.hash(Key::Resource(&resource.name)));
+        if let Some(owner) = resource.owner.as_ref().and_then(|field| decider.row.text(field)) {
+            keys.push(self.subject_key(&Subject::user(&owner.into())));
+        }
+        for grant in decider.grants.iter().filter(|grant| grant.effect == Effect::Allow) {
+            keys.push(self.subject_key(&grant.subject));
+        }
+        for IndexedField { resource, field, kind } in
+            self.fields.iter().filter(|indexed| indexed.resource == resource.name)
+        {
+            for term in Term::all_of(decider.row.get(field).unwrap_or("null"), *kind) {
+                keys.push(self.hash(Key::Value { resource, field, term }));
             }
         }
-        // Those whom this very transaction gives rights are still filed by their old ones.
-        change
-            .access
-            .iter()
-            .flat_map(|context| &context.own)
-            .flat_map(|own| own.keys())
-            .for_each(|subject| add(self.subject(subject)));
     }
 }
 
-/// The values by which grants on the whole resource let the caller in. `None` if any record might do.
-fn granted_terms(viewer: &Viewer, decider: &Resource) -> Option<Vec<(Text, Kind, Term)>> {
-    let caller = &viewer.principal;
-    let allows = caller.rules(&viewer.rules).filter(|rule| {
+fn has_independent_descendants(rules: &Rules, name: &ResourceName) -> bool {
+    rules.catalog.family(name).any(|resource| resource.name != *name && !resource.inherits())
+}
+
+/// The values by which the caller's grants on the whole resource let them in. `None` if any record might do.
+fn grant_terms(authorizer: &Authorizer, decider: &Resource) -> Option<Vec<FieldTerm>> {
+    let caller = &authorizer.principal;
+    if caller.is_superuser {
+        return None;
+    }
+    // A token's grants only narrow its user's.
+    let allows = caller.rules(&authorizer.rules).filter(|rule| {
         rule.grant.effect == Effect::Allow && rule.grant.covers(&decider.name) && !rule.grant.subject.is_token()
     });
-    let terms = allows.map(|rule| {
-        rule.filter(&decider.name)?.as_ref().map_or(Some(Vec::new()), |filter| filter.terms(&caller.attributes))
-    });
-    terms.collect::<Option<Vec<_>>>().filter(|_| !caller.is_superuser).map(|terms| terms.concat())
+    let mut terms = Vec::new();
+    for rule in allows {
+        // A filter that does not compile allows nothing.
+        if let Ok(filter) = rule.filter(&decider.name)? {
+            terms.extend(filter.terms(&caller.attributes)?);
+        }
+    }
+    Some(terms)
+}
+
+/// The values that the client's own filter asks for. A child's are of no use, as its changes are looked up by its parent.
+fn client_filter_terms(authorizer: &Authorizer, resource: &Resource) -> Option<Vec<FieldTerm>> {
+    if resource.parent().is_some() {
+        return None;
+    }
+    authorizer.subscription.filter.as_ref()?.compiled.terms(&authorizer.principal.attributes)
 }

@@ -1,18 +1,23 @@
-//! From a tenant's entries to its streams.
+//! From a tenant's log entries to its streams.
 //!
-//! The `hub` hands entries to their `tenant`, whose `index` names the few streams that could care.
-//! Each one's `viewer` decides, `frame` encodes once, and an `outlet` gives the socket all that is
-//! pending. A `stream` that falls behind leaves the live path and reads the `ring` or the log.
+//! The `hub` hands entries to their `tenant`, whose `index` finds the few subscribers that they could concern.
+//! Each `subscriber` asks its `authorizer` what to send, `frame` encodes that once for all of them, and a send
+//! `queue` gives the socket all that is pending. `open` starts a `stream`, whose task sends keepalives and, if
+//! the client falls behind, feeds it from the `ring` or the log.
 
+mod authorizer;
 mod frame;
 mod hub;
 mod index;
-mod outlet;
+mod open;
+mod queue;
 mod ring;
 mod stream;
+mod subscriber;
+mod subscription;
 mod tenant;
-mod viewer;
 
-pub use frame::Closure;
+pub use frame::CloseReason;
 pub use hub::Hub;
-pub use stream::{Opening, Refusal, Supervision};
+pub use open::{OpenError, StreamRequest};
+pub use stream::StreamOptions;

@@ -1,54 +1,65 @@
-//! A tenant's latest entries, so that a short absence is made up from memory.
+//! A tenant's latest entries, so that a client that was briefly away catches up from memory.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::model::entry::Entry;
 
-const MOST_ENTRIES: usize = 1000;
-pub const OLDEST_MICROSECONDS: i64 = 600 * 1_000_000;
+const MAX_ENTRIES: usize = 1000;
+pub const MAX_AGE_MICROSECONDS: i64 = 600 * 1_000_000;
 
-/// Consecutive entries, each with its weight.
+/// The entries are always consecutive.
 #[derive(Default)]
 pub struct Ring {
-    entries: VecDeque<(Arc<Entry>, usize)>,
-    weight: usize,
+    slots: VecDeque<Slot>,
+    bytes: usize,
+}
+
+struct Slot {
+    entry: Arc<Entry>,
+    bytes: usize,
 }
 
 impl Ring {
-    pub fn extend(&mut self, entries: &[Arc<Entry>], most_weight: usize) {
-        let kept = &entries[entries.len().saturating_sub(MOST_ENTRIES)..];
-        if self.entries.back().zip(kept.first()).is_some_and(|((last, _), next)| last.sequence + 1 != next.sequence) {
+    /// After a gap, the ring starts afresh.
+    pub fn extend(&mut self, entries: &[Arc<Entry>], max_bytes: usize) {
+        let kept = &entries[entries.len().saturating_sub(MAX_ENTRIES)..];
+        if let (Some(last), Some(next)) = (self.slots.back(), kept.first())
+            && last.entry.sequence + 1 != next.sequence
+        {
             *self = Self::default();
         }
         for entry in kept {
-            let weight = entry.body.weight();
-            self.entries.push_back((entry.clone(), weight));
-            self.weight += weight;
+            let bytes = entry.body.weight();
+            self.slots.push_back(Slot { entry: entry.clone(), bytes });
+            self.bytes += bytes;
         }
-        self.trim(most_weight, 0);
+        // Age is left to the hub's sweep, which spares this path a look at the clock.
+        self.trim(max_bytes, 0);
     }
 
-    pub fn trim(&mut self, most_weight: usize, now: i64) {
-        while let Some((entry, weight)) = self.entries.front()
-            && (self.entries.len() > MOST_ENTRIES
-                || self.weight > most_weight
-                || entry.sequenced_at < now - OLDEST_MICROSECONDS)
+    /// Drops the oldest entries until the rest are within the limits. `now` is in microseconds since 1970.
+    pub fn trim(&mut self, max_bytes: usize, now: i64) {
+        while let Some(oldest) = self.slots.front()
+            && (self.slots.len() > MAX_ENTRIES
+                || self.bytes > max_bytes
+                || oldest.entry.sequenced_at < now - MAX_AGE_MICROSECONDS)
         {
-            self.weight -= weight;
-            self.entries.pop_front();
+            self.bytes -= oldest.bytes;
+            self.slots.pop_front();
         }
     }
 
-    /// The entries that follow `position`, if the ring reaches back that far.
+    /// The entries that follow `position`, or `None` if the ring lacks the first of them.
     pub fn after(&self, position: i64) -> Option<Vec<Arc<Entry>>> {
-        let skipped = usize::try_from(position + 1 - self.entries.front()?.0.sequence)
-            .ok()
-            .filter(|skipped| *skipped < self.entries.len())?;
-        Some(self.entries.range(skipped..).map(|(entry, _)| entry.clone()).collect())
+        let start = usize::try_from(position + 1 - self.slots.front()?.entry.sequence).ok()?;
+        if start >= self.slots.len() {
+            return None;
+        }
+        Some(self.slots.range(start..).map(|slot| slot.entry.clone()).collect())
     }
 
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.slots.is_empty()
     }
 }

@@ -1,6 +1,6 @@
-//! One stream's life: opening, catching up, keepalives, and the watchdog that ends it on time.
+//! An open stream's task: it sends keepalives, ends the stream on time, and catches up a client that is behind.
 //!
-//! The watchdog is a task of its own because a body is not polled while its client does not read.
+//! It is a task of its own because a response body is not polled while its client does not read.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -10,296 +10,192 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
+use tracing::{Instrument, Span};
+use uuid::Uuid;
 
-use super::Hub;
-use super::frame::{Closure, Encoder};
-use super::outlet::{EventBody, Outlet};
-use super::tenant::{Phase, Seat, Signals, Tenant};
-use super::viewer::{Scope, Viewer};
-use crate::access::{Credential, Generation, Identity, Resolution, Resolver, Revocation, SequencerWait};
-use crate::db::DbError;
-use crate::filter::{Filter, FilterError, Vocabulary};
+use super::frame::CloseReason;
+use super::hub::Hub;
+use super::index::SubscriberId;
+use super::queue::SendQueue;
+use super::subscriber::{Phase, Signals, Subscriber};
+use super::tenant::Tenant;
+use crate::access::Revocation;
 use crate::metrics::METRICS;
-use crate::model::catalog::Health;
-use crate::model::config::Limits;
-use crate::model::cursor::{Cursor, Feed};
+use crate::model::TenantId;
 use crate::model::entry::{Entry, Reset};
-use crate::model::{ResourceName, TenantId};
 
-/// A client that is behind the ring and takes nothing for this long is told to reconnect.
-const STALL: Duration = Duration::from_secs(1);
+/// A client that is behind the ring and reads nothing for this long is told to reconnect.
+const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a closed stream's client has to read its last frame.
-const LAST_WORDS: Duration = Duration::from_secs(1);
-/// While a watched table has no trigger, streams are reset this often, so that none sits in silence.
-const UNWATCHED_PERIOD: Duration = Duration::from_secs(3);
+const CLOSE_GRACE: Duration = Duration::from_secs(1);
+/// While a table has no trigger, its streams are reset this often, so that no client takes silence for no change.
+const UNWATCHED_RESET_PERIOD: Duration = Duration::from_secs(3);
+const LOG_RETRY_PERIOD: Duration = Duration::from_millis(250);
 
-pub struct Opening<'a> {
-    pub identity: &'a Identity,
-    pub credential: Credential,
-    pub feed: Feed,
-    pub resources: Option<&'a str>,
-    pub filter: Option<&'a str>,
-    pub side_effects: bool,
-    pub cursor: Option<&'a str>,
-    /// A browser repeats its URL on every reconnection, so it cannot be made to forget such a cursor.
-    pub is_cursor_in_url: bool,
-}
-
-pub struct Supervision {
+pub struct StreamOptions {
     pub keepalive: Duration,
-    /// Asked at each keepalive for a reason to end.
-    pub recheck: Box<dyn Fn() -> BoxFuture<'static, Option<Closure>> + Send + Sync>,
-    /// Drops the connection, where it carries nothing but this stream.
-    pub hang_up: Option<Arc<Notify>>,
+    /// Called at each keepalive. It gives a reason to close if the caller's token is no longer good.
+    pub reauthenticate: Box<dyn Fn() -> BoxFuture<'static, Option<CloseReason>> + Send + Sync>,
+    /// Drops the connection. `None` if that may carry other requests too.
+    pub disconnect: Option<Arc<Notify>>,
 }
 
-pub enum Refusal {
-    Revoked(Revocation),
-    FilterNeedsOneResource,
-    Filter(FilterError),
-    TooManyStreams(&'static str),
-    Database(DbError),
+/// Dropping it unsubscribes.
+pub struct Stream {
+    pub hub: Arc<Hub>,
+    pub tenant_id: TenantId,
+    pub tenant: Arc<Mutex<Tenant>>,
+    pub id: SubscriberId,
+    pub queue: Arc<SendQueue>,
+    pub signals: Arc<Signals>,
+    pub options: StreamOptions,
+    pub is_unwatched: bool,
 }
 
-impl From<DbError> for Refusal {
-    fn from(error: DbError) -> Self {
-        Self::Database(error)
-    }
-}
-
-impl Opening<'_> {
-    pub async fn open(
-        self,
-        hub: &Arc<Hub>,
-        resolver: &Resolver,
-        limits: &Limits,
-        supervision: Supervision,
-    ) -> Result<EventBody, Refusal> {
-        let cursor = self.cursor.and_then(Cursor::parse);
-        let (mut wait, mut has_waited) = (SequencerWait::default(), false);
-        loop {
-            let (generation, tenant) = hub.tenant(&self.identity.tenant).ok_or(DbError::Behind)?;
-            let resume_after = cursor.filter(|cursor| cursor.epoch == generation.epoch).map(|cursor| cursor.sequence);
-            let lease = hub.database().lease().await?;
-            let resolution = resolver.resolve(&lease, &generation, self.identity, resume_after).await?;
-            lease.release();
-            let Some(resolution) = resolution else {
-                wait.pause().await?;
-                continue;
-            };
-            // A stream's rights must be exactly those at its starting point in the log.
-            let pending = [&resolution.pending[..], &resolution.pending_directory].concat();
-            if !pending.is_empty() && (resolution.is_ahead || !has_waited) {
-                Resolver::await_sequenced(hub.database(), &self.identity.tenant, &pending, &mut wait).await?;
-                has_waited = true;
-                continue;
-            }
-            let (seat, is_unwatched) = self.seat(&generation, resolution, resume_after)?;
-            let mut locked = tenant.lock();
-            if locked.is_retired {
-                continue;
-            } else if locked.streams_of(&self.identity.user) >= limits.streams_per_user {
-                return Err(Refusal::TooManyStreams("user"));
-            } else if locked.seats.len() >= limits.streams_per_tenant {
-                return Err(Refusal::TooManyStreams("tenant"));
-            }
-            let (outlet, signals) = (seat.outlet.clone(), seat.signals.clone());
-            let number = locked.join(seat);
-            drop(locked);
-            METRICS.streams.inc();
-            let stream = Stream {
-                hub: hub.clone(),
-                name: self.identity.tenant.clone(),
-                tenant,
-                number,
-                outlet: outlet.clone(),
-                signals,
-                supervision,
-                is_unwatched,
-            };
-            tokio::spawn(stream.run());
-            return Ok(EventBody(outlet));
-        }
-    }
-
-    fn seat(
-        &self,
-        generation: &Generation,
-        resolution: Resolution,
-        resume_after: Option<i64>,
-    ) -> Result<(Seat, bool), Refusal> {
-        let Resolution { principal, head, can_resume, .. } = resolution;
-        if let Some(revocation) = principal.revocation_or_expiry(self.credential) {
-            return Err(Refusal::Revoked(revocation));
-        }
-        let names: Vec<ResourceName> = self
-            .resources
-            .iter()
-            .flat_map(|list| list.split(','))
-            .map(str::trim)
-            .filter(|name| !name.is_empty())
-            .map(ResourceName::from)
-            .collect();
-        let known = &generation.rules.catalog.resources;
-        let unknown: Vec<String> = names
-            .iter()
-            .filter(|name| !known.keys().any(|key| key.eq_ignore_ascii_case(name)))
-            .map(ResourceName::to_string)
-            .collect();
-        let mut scope = Scope {
-            feed: self.feed,
-            resources: (!names.is_empty()).then_some(names),
-            filter: None,
-            side_effects: self.side_effects,
-        };
-        let watched: Vec<_> = known.values().filter(|resource| scope.watches(&resource.name)).collect();
-        if let Some(source) = self.filter.filter(|source| !source.trim().is_empty()) {
-            let [resource] = watched.as_slice() else { return Err(Refusal::FilterNeedsOneResource) };
-            let filter = Filter::compile(source, Vocabulary::Exposed(resource)).map_err(Refusal::Filter)?;
-            (scope.filter, scope.resources) =
-                (Some(Box::new((source.into(), filter))), Some(vec![resource.name.clone()]));
-        }
-        let is_unwatched = watched.iter().any(|resource| resource.health == Health::Unwatched);
-        let resumed_from = resume_after.filter(|_| can_resume && !is_unwatched);
-        let encoder = Encoder { feed: self.feed, epoch: generation.epoch };
-        let mut seat = Seat::new(
-            Viewer::new(generation.rules.clone(), principal, self.credential, scope),
-            encoder,
-            resumed_from.unwrap_or(head),
-            head,
-        );
-        seat.stage(encoder.ready(head, resumed_from.is_some(), &unknown));
-        if self.cursor.is_some() {
-            METRICS.resumes.with_label_values(&[if resumed_from.is_some() { "resumed" } else { "refused" }]).inc();
-            if resumed_from.is_none() && self.feed == Feed::Thin {
-                METRICS.resets.with_label_values(&[Reset::ReplayUnavailable.as_str()]).inc();
-                let replacement = if self.is_cursor_in_url { encoder.bare_id(head) } else { Default::default() };
-                seat.finish([encoder.reset(Reset::ReplayUnavailable, head), replacement].concat().into());
-            }
-        }
-        Ok((seat, is_unwatched))
-    }
-}
-
-struct Stream {
-    hub: Arc<Hub>,
-    name: TenantId,
-    tenant: Arc<Mutex<Tenant>>,
-    number: usize,
-    outlet: Arc<Outlet>,
-    signals: Arc<Signals>,
-    supervision: Supervision,
-    is_unwatched: bool,
+/// Where the next entries are, for a subscriber that is behind.
+enum Backlog {
+    InRing(Vec<Arc<Entry>>),
+    InLog { epoch: Uuid, position: i64 },
 }
 
 impl Stream {
-    fn with_seat<T>(&self, act: impl FnOnce(&mut Seat) -> T) -> T {
-        act(self.tenant.lock().seat(self.number))
+    pub fn spawn(self) {
+        METRICS.streams.inc();
+        tokio::spawn(self.run());
+    }
+
+    /// Made for each piece of work that can log, so that an idle stream holds none.
+    fn span(&self) -> Span {
+        tracing::warn_span!("stream", tenant = %self.tenant_id, subscriber = self.id)
+    }
+
+    fn with_subscriber<T>(&self, act: impl FnOnce(&mut Subscriber) -> T) -> T {
+        act(self.tenant.lock().subscriber(self.id))
     }
 
     async fn run(self) {
         tokio::select! {
-            () = self.outlet.gone.notified() => return,
+            () = self.queue.disconnected.notified() => return,
             () = self.signals.closed.notified() => {}
-            never = self.keep_watch() => match never {},
-            never = self.keep_up() => match never {},
+            never = self.run_timers() => match never {},
+            never = self.catch_up_when_behind() => match never {},
         }
-        if timeout(LAST_WORDS, self.outlet.gone.notified()).await.is_err() {
-            self.supervision.hang_up.iter().for_each(|connection| connection.notify_one());
+        if timeout(CLOSE_GRACE, self.queue.disconnected.notified()).await.is_err()
+            && let Some(disconnect) = &self.options.disconnect
+        {
+            disconnect.notify_one();
         }
     }
 
-    async fn keep_watch(&self) -> Infallible {
-        let period = if self.is_unwatched { UNWATCHED_PERIOD } else { self.supervision.keepalive };
+    /// Wakes for each keepalive, and when the token expires.
+    async fn run_timers(&self) -> Infallible {
+        let period = if self.is_unwatched { UNWATCHED_RESET_PERIOD } else { self.options.keepalive };
         let mut next_keepalive = Instant::now() + period;
-        let time_left = |seat: &mut Seat| seat.viewer.principal.time_left(seat.viewer.credential).unwrap_or(f64::MAX);
         loop {
-            let until_keepalive = next_keepalive.saturating_duration_since(Instant::now()).as_secs_f64();
-            sleep(Duration::from_secs_f64(self.with_seat(time_left).clamp(0.0, until_keepalive))).await;
-            let is_due = Instant::now() >= next_keepalive;
-            // A slow answer must not keep the stream open past its token's expiry.
-            let until_expiry = Duration::try_from_secs_f64(self.with_seat(time_left).max(0.0)).unwrap_or(Duration::MAX);
-            let disowned =
-                if is_due { timeout(until_expiry, (self.supervision.recheck)()).await.ok().flatten() } else { None };
-            let closure = self.with_seat(|seat| {
-                let closure =
-                    (time_left(seat) <= 0.0).then_some(Closure::Revoked(Revocation::TokenExpired)).or(disowned);
-                match closure {
-                    Some(closure) => seat.close(closure),
-                    None if is_due && self.is_unwatched => seat.reset(Reset::ObserverFailed),
-                    None if is_due => keep_alive(seat),
-                    None => {}
-                }
-                closure
-            });
-            if closure.is_some() {
+            sleep(self.until_expiry().min(next_keepalive.saturating_duration_since(Instant::now()))).await;
+            let is_keepalive_due = Instant::now() >= next_keepalive;
+            let mut close_reason = if is_keepalive_due { self.reauthenticate().await } else { None };
+            if self.until_expiry().is_zero() {
+                close_reason = Some(CloseReason::Revoked(Revocation::TokenExpired));
+            }
+            if let Some(reason) = close_reason {
+                self.with_subscriber(|subscriber| subscriber.close(reason));
                 return std::future::pending().await;
-            } else if is_due {
+            }
+            if is_keepalive_due {
+                self.keep_alive();
                 next_keepalive = Instant::now() + period;
             }
         }
     }
 
-    async fn keep_up(&self) -> Infallible {
-        loop {
-            self.signals.fell_behind.notified().await;
-            // Boxed, so that an idle stream does not carry its state.
-            Box::pin(self.catch_up()).await;
+    /// Read afresh each time, since a personal token's expiry can be changed.
+    fn until_expiry(&self) -> Duration {
+        let seconds = self.with_subscriber(|subscriber| subscriber.authorizer.time_left());
+        seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok()).unwrap_or(Duration::MAX)
+    }
+
+    async fn reauthenticate(&self) -> Option<CloseReason> {
+        // A slow answer must not keep the stream open past its token's expiry.
+        let answer = timeout(self.until_expiry(), (self.options.reauthenticate)().instrument(self.span()));
+        answer.await.ok().flatten()
+    }
+
+    fn keep_alive(&self) {
+        if self.is_unwatched {
+            self.with_subscriber(|subscriber| subscriber.reset(Reset::ObserverFailed));
+        } else {
+            self.with_subscriber(Subscriber::send_keepalive);
         }
     }
 
-    async fn catch_up(&self) {
-        let mut from_log: Arc<[Arc<Entry>]> = Arc::default();
+    async fn catch_up_when_behind(&self) -> Infallible {
         loop {
-            let has_room = timeout(STALL, self.outlet.drain()).await.is_ok();
-            let (position, epoch, from_ring) = {
-                let tenant = self.tenant.lock();
-                let seat = &tenant.seats[self.number];
-                if seat.phase != Phase::Behind {
-                    return;
+            self.signals.fell_behind.notified().await;
+            // Boxed, so that an idle stream does not carry its state.
+            Box::pin(self.catch_up().instrument(self.span())).await;
+        }
+    }
+
+    /// Feeds the subscriber as fast as its client reads, until it is live or finished.
+    async fn catch_up(&self) {
+        // One read of the log may be more than the subscriber takes at once.
+        let mut last_read: Arc<[Arc<Entry>]> = Arc::default();
+        loop {
+            let is_stalled = timeout(STALL_TIMEOUT, self.queue.wait_until_empty()).await.is_err();
+            let Some(backlog) = self.backlog() else { return };
+            match backlog {
+                // The ring is kept anyway, so waiting for this client costs nothing.
+                Backlog::InRing(_) if is_stalled => continue,
+                Backlog::InRing(entries) => self.feed(&entries),
+                Backlog::InLog { .. } if is_stalled => self.overflow(),
+                Backlog::InLog { position, .. } if last_read.last().is_some_and(|last| last.sequence > position) => {
+                    self.feed(&last_read);
                 }
-                let is_level = seat.position >= tenant.head.max(seat.joined_at);
-                (
-                    seat.position,
-                    seat.encoder.epoch,
-                    if is_level { Some(Vec::new()) } else { tenant.ring.after(seat.position) },
-                )
-            };
-            let entries = match (from_ring, has_room) {
-                (Some(_), false) => continue,
-                (Some(entries), true) => Some(entries.into()),
-                (None, false) => None,
-                (None, true) if from_log.last().is_some_and(|last| last.sequence > position) => Some(from_log.clone()),
-                (None, true) => match self.hub.read_log(epoch, &self.name, position).await {
-                    Ok(entries) => entries.inspect(|entries| from_log = entries.clone()),
+                Backlog::InLog { epoch, position } => match self.hub.read_log(epoch, &self.tenant_id, position).await {
+                    Ok(Some(entries)) => {
+                        self.feed(&entries);
+                        last_read = entries;
+                    }
+                    Ok(None) => self.overflow(),
                     Err(error) => {
                         tracing::debug!(%error, "cannot read the log; will try again");
-                        sleep(Duration::from_millis(250)).await;
-                        continue;
+                        sleep(LOG_RETRY_PERIOD).await;
                     }
                 },
-            };
-            match entries {
-                Some(entries) => self.tenant.lock().catch_up(self.number, &entries),
-                None => self.with_seat(|seat| seat.reset(Reset::SubscriberOverflow)),
             }
             tokio::task::consume_budget().await;
         }
     }
-}
 
-fn keep_alive(seat: &mut Seat) {
-    if seat.position > seat.last_id {
-        seat.last_id = seat.position;
-        seat.stage(seat.encoder.checkpoint(seat.position));
+    /// `None` if the subscriber is no longer behind.
+    fn backlog(&self) -> Option<Backlog> {
+        let mut tenant = self.tenant.lock();
+        let head = tenant.head;
+        let subscriber = tenant.subscriber(self.id);
+        if subscriber.phase != Phase::Behind {
+            return None;
+        }
+        if subscriber.is_caught_up(head) {
+            return Some(Backlog::InRing(Vec::new()));
+        }
+        let epoch = subscriber.encoder.epoch;
+        let position = subscriber.position;
+        Some(tenant.ring.after(position).map_or(Backlog::InLog { epoch, position }, Backlog::InRing))
     }
-    seat.stage(seat.encoder.keepalive());
-    seat.flush();
+
+    fn feed(&self, entries: &[Arc<Entry>]) {
+        self.tenant.lock().catch_up(self.id, entries);
+    }
+
+    fn overflow(&self) {
+        self.with_subscriber(|subscriber| subscriber.reset(Reset::SubscriberOverflow));
+    }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.tenant.lock().leave(self.number);
+        self.tenant.lock().unsubscribe(self.id);
         METRICS.streams.dec();
     }
 }

@@ -1,145 +1,29 @@
-//! One tenant's streams on this gateway.
+//! One tenant's subscribers on this gateway, and the delivery of its entries to them.
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use slab::Slab;
-use tokio::sync::Notify;
 
-use super::frame::{Closure, Encoder};
-use super::index::{Heading, Index};
-use super::outlet::{Frame, Outlet};
+use super::index::{Index, SubscriberId};
 use super::ring::Ring;
-use super::viewer::{Sight, Viewer};
+use super::subscriber::{Phase, Subscriber};
 use crate::access::Rules;
-use crate::metrics::METRICS;
-use crate::model::entry::{Body, Entry, Reset};
+use crate::model::entry::{Body, Entry};
 use crate::model::{Map, UserId};
 
-/// A stream with this much pending leaves the live path, and is fed only as fast as it reads.
-const PENDING_BYTES: usize = 256 << 10;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Phase {
-    Live,
-    /// Reading the ring or the log.
-    Behind,
-    /// Its last frame is in the outlet.
-    Finished,
-}
-
-/// What a stream's own task waits on.
-#[derive(Default)]
-pub struct Signals {
-    pub fell_behind: Notify,
-    pub closed: Notify,
-}
-
-pub struct Seat {
-    pub viewer: Viewer,
-    pub encoder: Encoder,
-    pub outlet: Arc<Outlet>,
-    pub signals: Arc<Signals>,
-    pub phase: Phase,
-    /// The last entry dealt with. A live stream has also dealt with all up to the tenant's head.
-    pub position: i64,
-    /// The tenant's head when the stream connected.
-    pub joined_at: i64,
-    /// The cursor that the client holds.
-    pub last_id: i64,
-    headings: Vec<Heading>,
-    staged: Vec<Frame>,
-    /// Staged bytes, plus those that were pending in the outlet when last seen.
-    load: usize,
-}
-
 pub struct Tenant {
+    /// The newest sequence that was published here.
     pub head: i64,
     pub ring: Ring,
-    pub seats: Slab<Seat>,
     /// The gateway's newest catalog.
     pub rules: Arc<Rules>,
     /// Set when the hub lets go of this tenant, at an epoch's end or at shutdown.
     pub is_retired: bool,
-    /// Microseconds since 1970.
+    /// When a subscriber last left, in microseconds since 1970.
     pub last_left_at: i64,
+    subscribers: Slab<Subscriber>,
     index: Index,
-    per_user: Map<UserId, usize>,
-}
-
-impl Seat {
-    pub fn new(viewer: Viewer, encoder: Encoder, position: i64, joined_at: i64) -> Self {
-        let (outlet, signals) = Default::default();
-        Self {
-            viewer,
-            encoder,
-            outlet,
-            signals,
-            phase: Phase::Behind,
-            position,
-            joined_at,
-            last_id: position,
-            headings: Vec::new(),
-            staged: Vec::new(),
-            load: 0,
-        }
-    }
-
-    pub fn stage(&mut self, frame: impl Into<Frame>) {
-        let frame = frame.into();
-        if self.phase != Phase::Finished {
-            self.load += frame.bytes.len();
-            self.staged.push(frame);
-        }
-    }
-
-    pub fn flush(&mut self) {
-        let fresh: usize = self.staged.iter().map(|frame| frame.bytes.len()).sum();
-        let pending = self.outlet.send(&mut self.staged, self.phase == Phase::Finished);
-        // What has only just been sent says nothing yet about how fast the client reads.
-        self.load = pending - fresh;
-    }
-
-    pub fn finish(&mut self, last_frame: Bytes) {
-        self.stage(last_frame);
-        self.phase = Phase::Finished;
-        self.flush();
-    }
-
-    pub fn reset(&mut self, reason: Reset) {
-        if self.phase != Phase::Finished {
-            METRICS.resets.with_label_values(&[reason.as_str()]).inc();
-            self.finish(self.encoder.reset(reason, self.position));
-        }
-    }
-
-    pub fn close(&mut self, closure: Closure) {
-        self.finish(self.encoder.closed(closure));
-        self.signals.closed.notify_one();
-    }
-
-    fn fall_behind(&mut self) {
-        self.phase = Phase::Behind;
-        self.signals.fell_behind.notify_one();
-    }
-
-    fn take(&mut self, entry: &Entry, latest: &Arc<Rules>) {
-        let frame = match (self.viewer.see(&entry.body, latest), &entry.body) {
-            (sight @ (Sight::Change | Sight::Hidden), Body::Change(change, thin_event)) => Some(Frame {
-                bytes: self.encoder.change(entry, change, thin_event, matches!(sight, Sight::Hidden)),
-                captured_at: Some(if entry.sequence > self.joined_at { change.captured_at } else { 0 }),
-            }),
-            (Sight::Refetch(resources), _) => Some(self.encoder.access_changed(entry.sequence, &resources).into()),
-            (Sight::Reset(reason), _) => return self.reset(reason),
-            (Sight::Revoked(revocation), _) => return self.close(Closure::Revoked(revocation)),
-            _ => None,
-        };
-        self.position = entry.sequence;
-        if let Some(frame) = frame {
-            self.last_id = entry.sequence;
-            self.stage(frame);
-        }
-    }
+    streams_per_user: Map<UserId, usize>,
 }
 
 impl Tenant {
@@ -147,124 +31,147 @@ impl Tenant {
         Self {
             head: 0,
             ring: Ring::default(),
-            seats: Slab::new(),
             rules,
             is_retired: false,
             last_left_at: 0,
+            subscribers: Slab::new(),
             index: Index::default(),
-            per_user: Map::default(),
+            streams_per_user: Map::default(),
         }
+    }
+
+    pub fn streams(&self) -> usize {
+        self.subscribers.len()
     }
 
     pub fn streams_of(&self, user: &UserId) -> usize {
-        self.per_user.get(user).copied().unwrap_or(0)
+        self.streams_per_user.get(user).copied().unwrap_or(0)
     }
 
-    pub fn join(&mut self, mut seat: Seat) -> usize {
-        *self.per_user.entry(seat.viewer.principal.identity.user.clone()).or_default() += 1;
-        seat.headings = self.index.insert(self.seats.vacant_key(), &seat.viewer);
-        let number = self.seats.insert(seat);
-        self.catch_up(number, &[]);
-        if self.seats[number].phase == Phase::Behind {
-            self.seats[number].fall_behind();
+    pub fn subscribe(&mut self, mut subscriber: Subscriber) -> SubscriberId {
+        *self.streams_per_user.entry(subscriber.authorizer.principal.identity.user.clone()).or_default() += 1;
+        subscriber.index_keys = self.index.insert(self.subscribers.vacant_key(), &subscriber.authorizer);
+        let id = self.subscribers.insert(subscriber);
+        // This sends its first frames, and makes it live if it has nothing to replay.
+        self.catch_up(id, &[]);
+        if self.subscribers[id].phase == Phase::Behind {
+            self.subscribers[id].fall_behind();
         }
-        number
+        id
     }
 
-    pub fn leave(&mut self, number: usize) {
-        let seat = self.seats.remove(number);
+    pub fn unsubscribe(&mut self, id: SubscriberId) {
+        let subscriber = self.subscribers.remove(id);
         self.last_left_at = jiff::Timestamp::now().as_microsecond();
-        self.index.remove(number, &seat.headings);
-        let user = &seat.viewer.principal.identity.user;
-        if self.per_user.get_mut(user).is_some_and(|count| std::mem::replace(count, *count - 1) == 1) {
-            self.per_user.remove(user);
+        self.index.remove(id, &subscriber.index_keys);
+        let user = &subscriber.authorizer.principal.identity.user;
+        if let Some(count) = self.streams_per_user.get_mut(user) {
+            *count -= 1;
+            if *count == 0 {
+                self.streams_per_user.remove(user);
+            }
         }
     }
 
-    /// A seat whose position is exact, whatever its phase.
-    pub fn seat(&mut self, number: usize) -> &mut Seat {
-        let seat = &mut self.seats[number];
-        if seat.phase == Phase::Live {
-            seat.position = seat.position.max(self.head);
+    /// Brings the position up to date first, since publishing does not visit those whom an entry does not concern.
+    pub fn subscriber(&mut self, id: SubscriberId) -> &mut Subscriber {
+        let subscriber = &mut self.subscribers[id];
+        if subscriber.phase == Phase::Live {
+            subscriber.position = subscriber.position.max(self.head);
         }
-        seat
+        subscriber
     }
 
-    pub fn for_each_seat(&mut self, act: impl Fn(&mut Seat)) {
-        for number in self.seats.iter().map(|(number, _)| number).collect::<Vec<_>>() {
-            act(self.seat(number));
+    pub fn for_each_subscriber(&mut self, act: impl Fn(&mut Subscriber)) {
+        let ids: Vec<SubscriberId> = self.subscribers.iter().map(|(id, _)| id).collect();
+        for id in ids {
+            act(self.subscriber(id));
         }
     }
 
-    pub fn publish(&mut self, entries: &[Arc<Entry>], ring_weight: usize) {
+    /// Delivers consecutive entries to the live subscribers, and keeps them in the ring for the others.
+    pub fn publish(&mut self, entries: &[Arc<Entry>], ring_bytes: usize) {
         let entries = &entries[entries.partition_point(|entry| entry.sequence <= self.head)..];
-        let Some(first) = entries.first().map(|entry| entry.sequence) else { return };
-        if first != self.head + 1 {
-            self.for_each_seat(|seat| {
-                if seat.phase == Phase::Live && seat.position + 1 < first {
-                    seat.fall_behind();
-                }
-            });
+        let Some(first) = entries.first() else { return };
+        if first.sequence != self.head + 1 {
+            self.handle_gap_before(first.sequence);
         }
-        let (mut nominees, mut touched) = (Vec::new(), Vec::new());
+        let mut candidates = Vec::new();
+        let mut to_flush = Vec::new();
         for entry in entries {
-            self.index.nominate(&self.rules, &entry.body, &mut nominees);
-            for number in nominees.drain(..) {
-                let seat = &mut self.seats[number];
-                if seat.position >= entry.sequence {
-                    continue;
-                }
-                if seat.phase == Phase::Live {
-                    let was_idle = seat.staged.is_empty();
-                    self.deliver(number, entry);
-                    let seat = &mut self.seats[number];
-                    touched.extend((was_idle && !seat.staged.is_empty()).then_some(number));
-                    if seat.phase == Phase::Live && seat.load >= PENDING_BYTES {
-                        seat.fall_behind();
-                    }
-                } else if let Body::Access(change) = &entry.body
-                    && let Some(revocation) = seat.viewer.foresee(change).filter(|_| entry.sequence > seat.joined_at)
-                {
-                    seat.close(Closure::Revoked(revocation));
-                }
+            self.index.find_candidates(&self.rules, &entry.body, &mut candidates);
+            for id in candidates.drain(..) {
+                self.offer(id, entry, &mut to_flush);
             }
             self.head = entry.sequence;
         }
-        touched.into_iter().for_each(|number| self.seats[number].flush());
-        self.ring.extend(entries, ring_weight);
+        for id in to_flush {
+            self.subscribers[id].flush();
+        }
+        self.ring.extend(entries, ring_bytes);
     }
 
-    fn deliver(&mut self, number: usize, entry: &Entry) {
-        let seat = &mut self.seats[number];
-        let filed_as = Arc::as_ptr(&seat.viewer.principal);
-        seat.take(entry, &self.rules);
-        if filed_as != Arc::as_ptr(&seat.viewer.principal) {
-            self.index.remove(number, &seat.headings);
-            seat.headings = self.index.insert(number, &seat.viewer);
+    /// Whoever has not seen the missing entries must read them from the log.
+    fn handle_gap_before(&mut self, sequence: i64) {
+        self.for_each_subscriber(|subscriber| {
+            if subscriber.phase == Phase::Live && subscriber.position + 1 < sequence {
+                subscriber.fall_behind();
+            }
+        });
+    }
+
+    /// Gives a new entry to one candidate, and adds the candidate to `to_flush` with its first buffered frame.
+    fn offer(&mut self, id: SubscriberId, entry: &Entry, to_flush: &mut Vec<SubscriberId>) {
+        let subscriber = &mut self.subscribers[id];
+        if subscriber.position >= entry.sequence {
+            return;
+        }
+        if subscriber.phase != Phase::Live {
+            return subscriber.close_if_revoked_by(entry);
+        }
+        let is_listed = subscriber.needs_flush();
+        let subscriber = self.deliver(id, entry);
+        if !is_listed && subscriber.needs_flush() {
+            to_flush.push(id);
+        }
+        if subscriber.phase == Phase::Live && subscriber.is_full() {
+            subscriber.fall_behind();
         }
     }
 
-    /// Feeds a stream that is behind as much as it has room for, and makes it live if that was all.
-    pub fn catch_up(&mut self, number: usize, entries: &[Arc<Entry>]) {
-        self.seats[number].load = 0;
-        let position = self.seats[number].position;
+    /// Indexes the subscriber afresh if the entry changes its rights.
+    fn deliver(&mut self, id: SubscriberId, entry: &Entry) -> &mut Subscriber {
+        let subscriber = &mut self.subscribers[id];
+        let indexed_rights = Arc::as_ptr(&subscriber.authorizer.principal);
+        subscriber.process(entry, &self.rules);
+        if indexed_rights != Arc::as_ptr(&subscriber.authorizer.principal) {
+            self.index.remove(id, &subscriber.index_keys);
+            subscriber.index_keys = self.index.insert(id, &subscriber.authorizer);
+        }
+        subscriber
+    }
+
+    /// Feeds a subscriber that is behind as much as it has room for, and makes it live if that was all.
+    pub fn catch_up(&mut self, id: SubscriberId, entries: &[Arc<Entry>]) {
+        self.subscribers[id].clear_backlog();
+        let position = self.subscribers[id].position;
         for entry in entries.iter().filter(|entry| entry.sequence > position) {
-            let seat = &self.seats[number];
-            if seat.phase != Phase::Behind || seat.load >= PENDING_BYTES {
+            let subscriber = &mut self.subscribers[id];
+            if subscriber.phase != Phase::Behind || subscriber.is_full() {
                 break;
             }
-            // The rights that it joined with already include these.
-            match entry.body {
-                Body::Access(_) | Body::Catalog { .. } if entry.sequence <= seat.joined_at => {
-                    self.seats[number].position = entry.sequence
-                }
-                _ => self.deliver(number, entry),
+            let changes_rights = matches!(entry.body, Body::Access(_) | Body::Catalog { .. });
+            if changes_rights && entry.sequence <= subscriber.joined_at {
+                // The rights that it joined with already include this.
+                subscriber.position = entry.sequence;
+            } else {
+                self.deliver(id, entry);
             }
         }
-        let seat = &mut self.seats[number];
-        if seat.phase == Phase::Behind && seat.position >= self.head.max(seat.joined_at) {
-            seat.phase = Phase::Live;
+        let subscriber = &mut self.subscribers[id];
+        if subscriber.phase == Phase::Behind && subscriber.is_caught_up(self.head) {
+            subscriber.phase = Phase::Live;
         }
-        seat.flush();
+        subscriber.flush();
     }
 }

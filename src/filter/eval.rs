@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use serde_json::value::RawValue;
 
-use super::value::{Term, Value};
+use super::value::{FieldTerm, Term, Value};
 use super::{Condition, Filter, Operand, Test};
 use crate::model::Text;
 use crate::model::catalog::Kind;
@@ -22,7 +22,7 @@ impl Filter {
     }
 
     /// Field values of which every matching row has at least one, if the filter implies any.
-    pub fn terms(&self, subject: &Row) -> Option<Vec<(Text, Kind, Term)>> {
+    pub fn terms(&self, subject: &Row) -> Option<Vec<FieldTerm>> {
         self.root.terms(subject)
     }
 }
@@ -51,12 +51,12 @@ impl Condition {
         }
     }
 
-    fn terms(&self, subject: &Row) -> Option<Vec<(Text, Kind, Term)>> {
+    fn terms(&self, subject: &Row) -> Option<Vec<FieldTerm>> {
         match self {
             Self::All(parts) => {
                 // A boolean splits the streams in two at best.
                 let choices = parts.iter().filter_map(|part| part.terms(subject));
-                choices.min_by_key(|terms| (terms.iter().any(|(_, kind, _)| *kind == Kind::Boolean), terms.len()))
+                choices.min_by_key(|terms| (terms.iter().any(|term| term.kind == Kind::Boolean), terms.len()))
             }
             Self::Any(parts) => {
                 Some(parts.iter().map(|part| part.terms(subject)).collect::<Option<Vec<_>>>()?.concat())
@@ -64,7 +64,12 @@ impl Condition {
             Self::Not(_) => None,
             Self::Test(_, kind, ..) => {
                 let (field, values) = self.membership(subject)?;
-                Some(values.into_iter().map(|json| (field.clone(), *kind, Term::of(json, *kind))).collect())
+                Some(
+                    values
+                        .into_iter()
+                        .map(|json| FieldTerm { field: field.clone(), kind: *kind, term: Term::of(json, *kind) })
+                        .collect(),
+                )
             }
         }
     }

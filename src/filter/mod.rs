@@ -7,7 +7,7 @@ mod sql;
 mod value;
 
 pub use parse::{FilterError, Vocabulary};
-pub use value::Term;
+pub use value::{FieldTerm, Term};
 
 use crate::model::Text;
 use crate::model::catalog::Kind;

@@ -7,6 +7,7 @@ use std::hash::BuildHasher;
 use bigdecimal::{BigDecimal, ToPrimitive};
 use jiff::{Timestamp, civil, tz};
 
+use crate::model::Text;
 use crate::model::catalog::Kind;
 use crate::model::row::plain_text;
 
@@ -91,7 +92,15 @@ fn instant(text: &str) -> Option<i128> {
     }
 }
 
-/// A digest that equal values share, by which streams are indexed.
+/// One value of one field.
+#[derive(Clone, Debug)]
+pub struct FieldTerm {
+    pub field: Text,
+    pub kind: Kind,
+    pub term: Term,
+}
+
+/// A hash that equal values share, by which subscribers are indexed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Term(u64);
 

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use crate::access::Revocation;
 use crate::auth::AuthError;
 use crate::db::DbError;
-use crate::feed::Refusal;
+use crate::feed::OpenError;
 use crate::manage::ManageError;
 use crate::records::RecordError;
 
@@ -157,19 +157,19 @@ impl From<AuthError> for ApiError {
     }
 }
 
-impl From<Refusal> for ApiError {
-    fn from(refusal: Refusal) -> Self {
+impl From<OpenError> for ApiError {
+    fn from(refusal: OpenError) -> Self {
         match refusal {
-            Refusal::Revoked(revocation) => revocation.into(),
-            Refusal::FilterNeedsOneResource => {
+            OpenError::Revoked(revocation) => revocation.into(),
+            OpenError::FilterNeedsOneResource => {
                 Self::new(Code::InvalidFilter, "a filter needs `resources` to name exactly one resource")
             }
-            Refusal::Filter(error) => Self::new(Code::InvalidFilter, error.to_string()),
-            Refusal::TooManyStreams(whose) => Self::new(
+            OpenError::Filter(error) => Self::new(Code::InvalidFilter, error.to_string()),
+            OpenError::TooManyStreams(whose) => Self::new(
                 Code::TooManyStreams,
                 format!("this {whose} has as many streams as limits.streams_per_{whose} allows"),
             ),
-            Refusal::Database(error) => error.into(),
+            OpenError::Database(error) => error.into(),
         }
     }
 }

@@ -14,7 +14,7 @@ use super::server::HangUp;
 use super::{ApiError, App};
 use crate::access::{Identity, Revocation};
 use crate::auth::{AuthError, Bearer, Presented, TokenKind};
-use crate::feed::{Closure, Opening, Supervision};
+use crate::feed::{CloseReason, StreamOptions, StreamRequest};
 use crate::model::cursor::Feed;
 use crate::model::grant::Capability;
 
@@ -61,13 +61,13 @@ pub async fn thin_feed(
 }
 
 /// Why the stream must end, if whoever vouched for its caller no longer does.
-async fn recheck((app, presented, identity): (Arc<App>, Arc<Presented>, Identity)) -> Option<Closure> {
+async fn recheck((app, presented, identity): (Arc<App>, Arc<Presented>, Identity)) -> Option<CloseReason> {
     match app.authenticator.authenticate(&presented).await {
         Ok(Bearer::Caller(caller)) if caller.identity == identity => None,
         // While the database is away, nothing is sent anyway. Expiry has a timer of its own.
         Err(AuthError::Database(_) | AuthError::Expired) => None,
-        Err(AuthError::Unverifiable(_)) => Some(Closure::Shutdown),
-        _ => Some(Closure::Revoked(Revocation::TokenRevoked)),
+        Err(AuthError::Unverifiable(_)) => Some(CloseReason::Shutdown),
+        _ => Some(CloseReason::Revoked(Revocation::TokenRevoked)),
     }
 }
 
@@ -81,7 +81,7 @@ async fn open(
     let (parts, _) = request.into_parts();
     let caller = auth.caller(&app, Capability::Read)?;
     let from_header = header_text(&parts.headers, "last-event-id").filter(|id| !id.is_empty());
-    let opening = Opening {
+    let opening = StreamRequest {
         identity: &caller.identity,
         credential: caller.credential,
         feed,
@@ -95,14 +95,14 @@ async fn open(
     let vouched =
         (caller.kind != TokenKind::Personal).then(|| (app.clone(), auth.presented.clone(), caller.identity.clone()));
     let recheck = move || vouched.clone().map_or(std::future::ready(None).boxed(), |vouched| recheck(vouched).boxed());
-    let supervision = Supervision {
+    let supervision = StreamOptions {
         keepalive: app.config.server.keepalive.unwrap_or(Duration::from_secs(if feed == Feed::Record {
             25
         } else {
             15
         })),
-        recheck: Box::new(recheck),
-        hang_up: parts
+        reauthenticate: Box::new(recheck),
+        disconnect: parts
             .extensions
             .get::<HangUp>()
             .filter(|_| parts.version < Version::HTTP_2)

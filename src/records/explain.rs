@@ -96,7 +96,7 @@ pub async fn explain(
     let decider = &chain[selection.lineage.iter().position(|resource| !resource.inherits()).unwrap_or(0)..];
     let decider = Link::path(decider, &rules.catalog);
     let (rule, reason, grant) = match decision {
-        Decision::NotAUser | Decision::Nobodys => return Ok(Explanation::not_found(tenant)),
+        Decision::NotAUser | Decision::NoRecord => return Ok(Explanation::not_found(tenant)),
         Decision::Superuser => ("superuser", format!("{user} is a superuser of tenant {tenant}"), None),
         Decision::Owner => ("owner", format!("{user} is the owner of {decider}"), None),
         Decision::Denied(grant) => ("deny", format!("grant {} matches: {grant}", grant.id), Some(grant)),
@@ -136,7 +136,7 @@ fn notes(rules: &Rules, caller: &Principal, chain: &Chain) -> Vec<String> {
         let grants = caller
             .rules(rules)
             .map(|rule| &rule.grant)
-            .chain(link.grants.iter().filter(|grant| caller.answers_to(&grant.subject)));
+            .chain(link.grants.iter().filter(|grant| caller.has_subject(&grant.subject)));
         grants.filter(|grant| grant.covers(&link.resource)).filter_map(|grant| note(link, grant))
     });
     per_link.collect()

@@ -1,4 +1,4 @@
-//! The frames that await one socket, and the response body that takes them all in one write.
+//! The frames that wait for one socket, and the response body that takes them all in one write.
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -24,27 +24,29 @@ impl From<Bytes> for Frame {
 }
 
 #[derive(Default)]
-pub struct Outlet {
+pub struct SendQueue {
     state: Mutex<State>,
     /// The socket took what was pending, and someone was waiting for that.
-    drained: Notify,
+    emptied: Notify,
     /// The connection dropped the body.
-    pub gone: Notify,
+    pub disconnected: Notify,
 }
 
 #[derive(Default)]
 struct State {
     frames: Vec<Frame>,
     bytes: usize,
-    socket: Option<Waker>,
-    is_awaited: bool,
+    /// Wakes the task that writes to the socket.
+    waker: Option<Waker>,
+    has_waiter: bool,
     is_finished: bool,
 }
 
-impl Outlet {
-    /// Takes the frames, and returns how many bytes are now pending.
+impl SendQueue {
+    /// Takes the frames, and returns how many bytes were already waiting.
     pub fn send(&self, frames: &mut Vec<Frame>, is_last: bool) -> usize {
         let mut state = self.state.lock();
+        let waiting = state.bytes;
         state.bytes += frames.iter().map(|frame| frame.bytes.len()).sum::<usize>();
         if state.frames.is_empty() {
             state.frames = std::mem::take(frames);
@@ -52,27 +54,29 @@ impl Outlet {
             state.frames.append(frames);
         }
         state.is_finished |= is_last;
-        let (pending, socket) = (state.bytes, state.socket.take());
+        let waker = state.waker.take();
         drop(state);
-        socket.into_iter().for_each(Waker::wake);
-        pending
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+        waiting
     }
 
-    pub async fn drain(&self) {
+    pub async fn wait_until_empty(&self) {
         loop {
             {
                 let mut state = self.state.lock();
-                state.is_awaited = state.bytes > 0;
-                if !state.is_awaited {
+                state.has_waiter = state.bytes > 0;
+                if !state.has_waiter {
                     return;
                 }
             }
-            self.drained.notified().await;
+            self.emptied.notified().await;
         }
     }
 }
 
-pub struct EventBody(pub(super) Arc<Outlet>);
+pub struct EventBody(pub(super) Arc<SendQueue>);
 
 impl http_body::Body for EventBody {
     type Data = Bytes;
@@ -84,20 +88,23 @@ impl http_body::Body for EventBody {
     ) -> Poll<Option<Result<http_body::Frame<Bytes>, Infallible>>> {
         let mut state = self.0.state.lock();
         if state.frames.is_empty() {
-            state.socket = Some(context.waker().clone());
+            state.waker = Some(context.waker().clone());
             return if state.is_finished { Poll::Ready(None) } else { Poll::Pending };
         }
-        let (frames, bytes) = (std::mem::take(&mut state.frames), std::mem::take(&mut state.bytes));
-        if std::mem::take(&mut state.is_awaited) {
-            self.0.drained.notify_one();
+        let frames = std::mem::take(&mut state.frames);
+        let bytes = std::mem::take(&mut state.bytes);
+        if std::mem::take(&mut state.has_waiter) {
+            self.0.emptied.notify_one();
         }
         drop(state);
-        measure(&frames);
+        record_metrics(&frames);
         let chunk = match frames.as_slice() {
             [only] => only.bytes.clone(),
             _ => {
                 let mut chunk = Vec::with_capacity(bytes);
-                frames.iter().for_each(|frame| chunk.extend_from_slice(&frame.bytes));
+                for frame in &frames {
+                    chunk.extend_from_slice(&frame.bytes);
+                }
                 chunk.into()
             }
         };
@@ -105,22 +112,26 @@ impl http_body::Body for EventBody {
     }
 }
 
-fn measure(frames: &[Frame]) {
+fn record_metrics(frames: &[Frame]) {
     let captures = frames.iter().filter_map(|frame| frame.captured_at);
     METRICS.deliveries.inc_by(captures.clone().count() as u64);
     let now = jiff::Timestamp::now().as_microsecond();
     let latencies = captures.filter(|at| *at > 0).map(|at| (now - at).max(0) as f64 / 1e6);
     if frames.len() < 8 {
-        latencies.for_each(|latency| METRICS.fanout_latency.observe(latency));
+        for latency in latencies {
+            METRICS.fanout_latency.observe(latency);
+        }
     } else {
         // Adds to the shared counters once, when dropped.
         let local = METRICS.fanout_latency.local();
-        latencies.for_each(|latency| local.observe(latency));
+        for latency in latencies {
+            local.observe(latency);
+        }
     }
 }
 
 impl Drop for EventBody {
     fn drop(&mut self) {
-        self.0.gone.notify_one();
+        self.0.disconnected.notify_one();
     }
 }
