@@ -3,14 +3,14 @@
 use anyhow::{Context, ensure};
 use tokio_postgres::types::Type;
 
-use super::AuthError;
+use super::error::AuthError;
 use crate::access::{Identity, Resolver};
 use crate::db::Database;
 use crate::filter::{Filter, Vocabulary};
 use crate::model::row::{Row, member, plain_text};
 use crate::model::{TenantId, Text, UserId, config};
 
-pub struct Claims {
+pub struct ClaimMapping {
     database: Database,
     subject: String,
     /// `None` takes it from the user's one membership.
@@ -18,19 +18,19 @@ pub struct Claims {
     require: Option<Filter>,
 }
 
-impl Claims {
-    pub fn of_jwts(settings: &config::Auth, database: Database) -> anyhow::Result<Self> {
+impl ClaimMapping {
+    pub fn for_jwts(settings: &config::Auth, database: Database) -> anyhow::Result<Self> {
         ensure!(
             !settings.tenant_from_membership || settings.require.is_some(),
             "auth.tenant_from_membership needs auth.require, or any token that the application signs with this key \
              could pass for a user's; if it signs no other kind, set require = \"true\""
         );
-        let tenant = (!settings.tenant_from_membership).then_some(&settings.tenant_claim);
+        let tenant = if settings.tenant_from_membership { None } else { Some(&settings.tenant_claim) };
         Self::new(database, &settings.subject_claim, tenant, settings.require.as_deref()).context("auth.require")
     }
 
-    pub fn of_replies(settings: &config::Forward, database: Database) -> anyhow::Result<Self> {
-        let tenant = (!settings.tenant_from_membership).then_some(&settings.tenant_claim);
+    pub fn for_replies(settings: &config::Forward, database: Database) -> anyhow::Result<Self> {
+        let tenant = if settings.tenant_from_membership { None } else { Some(&settings.tenant_claim) };
         Self::new(database, &settings.subject_claim, tenant, settings.require.as_deref())
             .context("auth.forward.require")
     }
@@ -43,11 +43,11 @@ impl Claims {
 
     pub async fn identity(&self, claims: &Row) -> Result<Identity, AuthError> {
         if self.require.as_ref().is_some_and(|filter| filter.matches(claims, &Row::default()) != Some(true)) {
-            return Err(AuthError::Invalid("the token is not of the kind that `require` asks for".into()));
+            return Err(AuthError::invalid("the token is not of the kind that `require` asks for"));
         }
-        let user = UserId::from(id(claims, &self.subject)?);
+        let user = UserId::from(claim_as_id(claims, &self.subject)?);
         let tenant = match &self.tenant {
-            Some(name) => id(claims, name)?.into(),
+            Some(name) => claim_as_id(claims, name)?.into(),
             None => self.only_tenant(&user).await?,
         };
         Ok(Identity { tenant, user, token: None })
@@ -58,16 +58,14 @@ impl Claims {
         let sql = "select tenant from rowcast.users where id = $1 limit 2";
         match self.database.query(sql, &[(&user, Type::TEXT)]).await?.as_slice() {
             [only] => Ok(only.get("tenant")),
-            [] => Err(AuthError::Invalid("the token's user is in no tenant".into())),
-            _ => Err(AuthError::Invalid(
-                "the token's user is in several tenants, and the token does not say which".into(),
-            )),
+            [] => Err(AuthError::invalid("the token's user is in no tenant")),
+            _ => Err(AuthError::invalid("the token's user is in several tenants, and the token does not say which")),
         }
     }
 }
 
 /// `name` is a claim's own, or else a path such as `user.id`.
-fn id(claims: &Row, name: &str) -> Result<Text, AuthError> {
+fn claim_as_id(claims: &Row, name: &str) -> Result<Text, AuthError> {
     let mut path = name.split('.');
     let json = claims.get(name).or_else(|| path.next().and_then(|first| path.try_fold(claims.get(first)?, member)));
     let json =

@@ -8,11 +8,11 @@ use moka::future::Cache;
 use reqwest::StatusCode;
 use reqwest::header::{ACCEPT, HeaderName, HeaderValue};
 
-use super::AuthError;
+use super::error::AuthError;
 use crate::model::config;
 use crate::model::row::Row;
 
-const LARGEST_REPLY: usize = 256 << 10;
+const MAX_REPLY_BYTES: usize = 256 << 10;
 
 pub struct Forwarder {
     url: reqwest::Url,
@@ -23,7 +23,7 @@ pub struct Forwarder {
 
 impl Forwarder {
     pub fn new(settings: &config::Forward) -> anyhow::Result<Self> {
-        let url = super::web_url("auth.forward.url", &settings.url)?;
+        let url = super::web_url::parse("auth.forward.url", &settings.url)?;
         // The header goes to this URL and nowhere else.
         let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy();
         let weigh = |_: &_, reply: &Option<Arc<Row>>| 256 + reply.as_ref().map_or(0, |row| row.content().len() as u32);
@@ -35,14 +35,14 @@ impl Forwarder {
     }
 
     /// The members of the application's reply.
-    pub async fn ask(&self, name: &HeaderName, value: &HeaderValue) -> Result<Arc<Row>, AuthError> {
+    pub async fn claims(&self, name: &HeaderName, value: &HeaderValue) -> Result<Arc<Row>, AuthError> {
         let key = digest(&SHA256, &[name.as_str().as_bytes(), value.as_bytes()].concat()).as_ref().to_vec();
         let fetch = async {
             let outcome = Box::pin(self.fetch(name, value)).await;
             outcome.inspect_err(|error| tracing::warn!(error = format!("{error:#}"), "auth.forward.url failed"))
         };
         match self.replies.try_get_with(key, fetch).await {
-            Ok(reply) => reply.ok_or_else(|| AuthError::Invalid("the application does not know this session".into())),
+            Ok(reply) => reply.ok_or_else(|| AuthError::invalid("the application does not know this session")),
             Err(_) => Err(AuthError::Unverifiable("the application could not say whose session this is".into())),
         }
     }
@@ -57,7 +57,7 @@ impl Forwarder {
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
             body.extend_from_slice(&chunk);
-            ensure!(body.len() <= LARGEST_REPLY, "its reply is larger than {LARGEST_REPLY} bytes");
+            ensure!(body.len() <= MAX_REPLY_BYTES, "its reply is larger than {MAX_REPLY_BYTES} bytes");
         }
         // The parser's own words may quote the reply.
         let reply = std::str::from_utf8(&body).ok().and_then(|text| Row::from_object(text).ok());

@@ -10,18 +10,23 @@ use jsonwebtoken::{AlgorithmFamily, DecodingKey};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::AuthError;
+use super::error::AuthError;
 
-/// A key that the issuer withdraws is believed for about this many cooldowns more.
+/// A key that the issuer withdraws is accepted for about this many cooldowns more.
 const COOLDOWNS_PER_REFRESH: u32 = 12;
 
 pub struct KeySet {
     url: reqwest::Url,
     client: reqwest::Client,
     cooldown: Duration,
-    keys: ArcSwapOption<Vec<(Option<String>, DecodingKey)>>,
+    keys: ArcSwapOption<Vec<PublishedKey>>,
     /// Held during a fetch, so that many callers make one.
     last_attempt: Mutex<Option<Instant>>,
+}
+
+struct PublishedKey {
+    id: Option<String>,
+    key: DecodingKey,
 }
 
 #[derive(serde::Deserialize)]
@@ -31,7 +36,7 @@ struct Document {
 
 impl KeySet {
     pub fn new(url: &str, cooldown: Duration) -> anyhow::Result<Arc<Self>> {
-        let url = super::web_url("auth.jwks_url", url)?;
+        let url = super::web_url::parse("auth.jwks_url", url)?;
         let client = reqwest::Client::builder()
             .timeout(Duration::from_secs(5))
             .redirect(reqwest::redirect::Policy::none())
@@ -41,25 +46,29 @@ impl KeySet {
 
     /// The keys that could have signed a token with this `kid`.
     pub async fn find(self: &Arc<Self>, id: Option<&str>) -> Result<Vec<DecodingKey>, AuthError> {
-        let matching = || {
-            let keys = self.keys.load_full()?;
-            Some(
-                keys.iter()
-                    .filter(|(key_id, _)| id.is_none() || key_id.as_deref() == id)
-                    .map(|(_, key)| key.clone())
-                    .collect::<Vec<_>>(),
-            )
-        };
-        if let Some(keys) = matching().filter(|keys| !keys.is_empty()) {
-            let period = self.cooldown * COOLDOWNS_PER_REFRESH;
-            if self.last_attempt.try_lock().is_ok_and(|last| last.is_none_or(|last| last.elapsed() > period)) {
-                let set = self.clone();
-                tokio::spawn(async move { set.refresh().await });
-            }
+        if let Some(keys) = self.matching(id)
+            && !keys.is_empty()
+        {
+            self.refresh_in_background_if_due();
             return Ok(keys);
         }
         self.refresh().await;
-        matching().ok_or_else(|| AuthError::Unverifiable("the issuer's keys cannot be fetched".into()))
+        self.matching(id).ok_or_else(|| AuthError::Unverifiable("the issuer's keys cannot be fetched".into()))
+    }
+
+    /// `None` until a fetch has succeeded.
+    fn matching(&self, id: Option<&str>) -> Option<Vec<DecodingKey>> {
+        let keys = self.keys.load_full()?;
+        let matching = keys.iter().filter(|published| id.is_none() || published.id.as_deref() == id);
+        Some(matching.map(|published| published.key.clone()).collect())
+    }
+
+    fn refresh_in_background_if_due(self: &Arc<Self>) {
+        let period = self.cooldown * COOLDOWNS_PER_REFRESH;
+        if self.last_attempt.try_lock().is_ok_and(|last| last.is_none_or(|last| last.elapsed() > period)) {
+            let set = self.clone();
+            tokio::spawn(async move { set.refresh().await });
+        }
     }
 
     async fn refresh(&self) {
@@ -77,19 +86,22 @@ impl KeySet {
         *last_attempt = Some(Instant::now());
     }
 
-    async fn fetch(&self) -> anyhow::Result<Vec<(Option<String>, DecodingKey)>> {
+    async fn fetch(&self) -> anyhow::Result<Vec<PublishedKey>> {
         let response = self.client.get(self.url.clone()).send().await.and_then(reqwest::Response::error_for_status);
         let document: Document = response.map_err(reqwest::Error::without_url)?.json().await?;
-        // One key of a kind that we cannot use must not spoil the others. A published secret is no secret.
-        let usable = document.keys.into_iter().filter_map(|key| {
-            let key: Jwk = serde_json::from_value(key)
-                .ok()
-                .filter(|key: &Jwk| key.common.public_key_use != Some(PublicKeyUse::Encryption))?;
-            let decoding = DecodingKey::from_jwk(&key).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
-            Some((key.common.key_id, decoding))
-        });
-        let keys: Vec<_> = usable.collect();
+        // One key of a kind that we cannot use must not spoil the others.
+        let keys: Vec<_> = document.keys.into_iter().filter_map(signing_key).collect();
         ensure!(!keys.is_empty(), "it holds no signing key");
         Ok(keys)
     }
+}
+
+fn signing_key(json: serde_json::Value) -> Option<PublishedKey> {
+    let jwk: Jwk = serde_json::from_value(json).ok()?;
+    if jwk.common.public_key_use == Some(PublicKeyUse::Encryption) {
+        return None;
+    }
+    // Anyone could sign with a shared secret that has been published.
+    let key = DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
+    Some(PublishedKey { id: jwk.common.key_id, key })
 }

@@ -6,7 +6,8 @@ use aws_lc_rs::digest::{SHA256, digest};
 use moka::sync::Cache;
 use tokio_postgres::types::Type;
 
-use super::{AuthError, Caller, TokenKind};
+use super::caller::{Caller, TokenKind};
+use super::error::AuthError;
 use crate::access::{Credential, Identity};
 use crate::db::{Database, DbError};
 
@@ -32,7 +33,8 @@ fn identity(row: &tokio_postgres::Row) -> Identity {
 
 /// Finds a token by its id or its secret, without counting that as a use.
 pub async fn token_identity(database: &Database, id_or_secret: &str) -> Result<Option<Identity>, DbError> {
-    let id = Some(id_or_secret).filter(|text| !text.starts_with(TOKEN_PREFIX));
+    // A secret goes to the database only as its digest.
+    let id = if id_or_secret.starts_with(TOKEN_PREFIX) { None } else { Some(id_or_secret) };
     let sql = "select tenant, user_id, id from rowcast.tokens where id = $1 or digest = $2";
     Ok(database.query(sql, &[(&id, Type::TEXT), (&digest_of(id_or_secret), Type::BYTEA)]).await?.first().map(identity))
 }
@@ -42,7 +44,7 @@ impl Secrets {
         Self { database, identities: Cache::builder().max_capacity(100_000).time_to_live(LOOKUP_PERIOD).build() }
     }
 
-    pub async fn personal(&self, secret: &str) -> Result<Caller, AuthError> {
+    pub async fn check_personal_token(&self, secret: &str) -> Result<Caller, AuthError> {
         let digest = digest_of(secret);
         let identity = match self.identities.get(&digest) {
             Some(identity) => identity,
@@ -52,8 +54,8 @@ impl Secrets {
                                     on conflict (token_id) do update set used_at = excluded.used_at)
                            select tenant, user_id, id from token";
                 let found = self.database.query(sql, &[(&digest, Type::BYTEA)]).await?.first().map(identity);
-                let identity = found
-                    .ok_or_else(|| AuthError::Invalid("the personal access token is unknown or was revoked".into()))?;
+                let identity =
+                    found.ok_or_else(|| AuthError::invalid("the personal access token is unknown or was revoked"))?;
                 self.identities.insert(digest, identity.clone());
                 identity
             }
@@ -61,11 +63,14 @@ impl Secrets {
         Ok(Caller { identity, credential: Credential::Stored, kind: TokenKind::Personal })
     }
 
-    pub async fn service(&self, secret: &str) -> Result<(), AuthError> {
+    pub async fn check_service_key(&self, secret: &str) -> Result<(), AuthError> {
         let rows = self
             .database
             .query("select from rowcast.service_keys where digest = $1", &[(&digest_of(secret), Type::BYTEA)])
             .await?;
-        rows.first().map(drop).ok_or_else(|| AuthError::Invalid("the service key is unknown or was revoked".into()))
+        if rows.is_empty() {
+            return Err(AuthError::invalid("the service key is unknown or was revoked"));
+        }
+        Ok(())
     }
 }

@@ -27,19 +27,13 @@ impl Cluster {
     /// Starts a cluster on a free loopback port, with extra lines for `postgresql.conf`.
     pub fn start(settings: &str) -> Result<Self> {
         let programs = find_programs()?;
-        let runs_as = match Uid::effective().is_root() {
-            true => Some(User::from_name("nobody")?.context("there is no user `nobody` to run PostgreSQL as")?),
-            false => None,
+        let runs_as = if Uid::effective().is_root() {
+            Some(User::from_name("nobody")?.context("there is no user `nobody` to run PostgreSQL as")?)
+        } else {
+            None
         };
-        let folder = tempfile::Builder::new().prefix("rowcast-").tempdir()?.keep();
         let password = uuid::Uuid::new_v4().simple().to_string();
-        std::fs::write(folder.join("password"), &password)?;
-        std::fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
-        if let Some(user) = &runs_as {
-            for path in [folder.join("password"), folder.clone()] {
-                nix::unistd::chown(&path, Some(user.uid), Some(user.gid))?;
-            }
-        }
+        let folder = private_folder(&password, runs_as.as_ref())?;
         let reaper = command(Path::new("/bin/sh"), &folder, runs_as.as_ref())
             .args(["-c", REAPER, "reaper"])
             .args([&programs, &folder])
@@ -49,7 +43,13 @@ impl Cluster {
             .spawn()?;
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
         let cluster = Self { programs, folder, runs_as, port, password, reaper };
-        cluster.run(
+        cluster.initialize(settings)?;
+        cluster.run("pg_ctl", &["start", "-D", "data", "-l", "log"])?;
+        Ok(cluster)
+    }
+
+    fn initialize(&self, settings: &str) -> Result<()> {
+        self.run(
             "initdb",
             &[
                 "-D",
@@ -65,10 +65,10 @@ impl Cluster {
                 "-N",
             ],
         )?;
-        let mut conf = std::fs::OpenOptions::new().append(true).open(cluster.folder.join("data/postgresql.conf"))?;
+        let port = self.port;
+        let mut conf = std::fs::OpenOptions::new().append(true).open(self.folder.join("data/postgresql.conf"))?;
         writeln!(conf, "port = {port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\n{settings}")?;
-        cluster.run("pg_ctl", &["start", "-D", "data", "-l", "log"])?;
-        Ok(cluster)
+        Ok(())
     }
 
     /// Runs one of PostgreSQL's programs in the cluster's folder, as its superuser.
@@ -116,6 +116,19 @@ impl Drop for Cluster {
         // `wait` closes the reaper's input first.
         let _ = self.reaper.wait();
     }
+}
+
+/// A new folder that holds the superuser's password, and that only `owner` can read.
+fn private_folder(password: &str, owner: Option<&User>) -> Result<PathBuf> {
+    let folder = tempfile::Builder::new().prefix("rowcast-").tempdir()?.keep();
+    std::fs::write(folder.join("password"), password)?;
+    std::fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
+    if let Some(user) = owner {
+        for path in [folder.join("password"), folder.clone()] {
+            nix::unistd::chown(&path, Some(user.uid), Some(user.gid))?;
+        }
+    }
+    Ok(folder)
 }
 
 /// In a process group of its own, so that Ctrl-C reaches the gateway first.

@@ -4,10 +4,11 @@ mod cluster;
 mod error;
 mod pool;
 mod target;
+mod tls;
 
 pub use cluster::Cluster;
 pub use error::{DbError, ErrorKind};
-pub use pool::{Database, Transaction};
+pub use pool::{Database, Lease};
 pub use target::{Connection, Target};
 
 pub use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};

@@ -7,7 +7,8 @@ use deadpool_postgres::{Manager, Object, Pool, Runtime};
 use secrecy::ExposeSecret;
 use tokio_postgres::Client;
 
-use super::{DbError, Target};
+use super::error::DbError;
+use super::target::Target;
 use crate::model::config;
 
 #[derive(Clone)]
@@ -35,9 +36,9 @@ impl Database {
         Ok(Self { pool, direct })
     }
 
-    /// A connection for one job, which ends with [`Transaction::release`].
-    pub async fn lease(&self) -> Result<Transaction, DbError> {
-        Ok(Transaction(Some(self.pool.get().await?)))
+    /// A connection for one job, which ends with [`Lease::release`].
+    pub async fn lease(&self) -> Result<Lease, DbError> {
+        Ok(Lease(Some(self.pool.get().await?)))
     }
 
     /// One statement on its own.
@@ -52,7 +53,7 @@ impl Database {
         Ok(rows?)
     }
 
-    pub fn status(&self) -> deadpool_postgres::Status {
+    pub fn pool_status(&self) -> deadpool_postgres::Status {
         self.pool.status()
     }
 
@@ -64,9 +65,9 @@ impl Database {
 
 /// A pooled connection whose holder sends `begin` and `commit` itself, pipelined with its work.
 /// Dropped unreleased, it is rolled back before anyone else gets it.
-pub struct Transaction(Option<Object>);
+pub struct Lease(Option<Object>);
 
-impl Transaction {
+impl Lease {
     /// Hands back a connection that is known to be outside a transaction.
     pub fn release(mut self) {
         self.0.take();
@@ -79,7 +80,7 @@ impl Transaction {
     }
 }
 
-impl std::ops::Deref for Transaction {
+impl std::ops::Deref for Lease {
     type Target = Client;
 
     fn deref(&self) -> &Client {
@@ -87,10 +88,11 @@ impl std::ops::Deref for Transaction {
     }
 }
 
-impl Drop for Transaction {
+impl Drop for Lease {
     fn drop(&mut self) {
         let (Some(connection), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) else { return };
         runtime.spawn(async move {
+            // A connection that cannot roll back is closed, and not returned to the pool.
             let rollback = tokio::time::timeout(Duration::from_secs(2), connection.batch_execute("rollback")).await;
             if !matches!(rollback, Ok(Ok(()))) {
                 drop(Object::take(connection));

@@ -6,22 +6,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use percent_encoding::percent_decode_str;
-use rustls::client::WebPkiServerVerifier;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio::sync::Notify;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::{AsyncMessage, Client};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::tls;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Settings for other drivers, which hosted databases add to their URLs.
-const FOREIGN_KEYS: [&str; 9] = [
+const IGNORED_PARAMETERS: [&str; 9] = [
     "pgbouncer",
     "supa",
     "schema",
@@ -39,7 +35,7 @@ pub struct Target {
     pub(super) tls: MakeRustlsConnect,
 }
 
-/// A session of one's own. Dropping it closes the socket at once, whatever is in flight.
+/// An unpooled session. Dropping it closes the socket at once, whatever is in flight.
 pub struct Connection {
     pub client: Client,
     /// Signalled by each NOTIFY, and when the connection ends.
@@ -47,54 +43,58 @@ pub struct Connection {
     _driver: AbortOnDropHandle<()>,
 }
 
+/// A URL with its TLS settings taken out, since the driver knows only some of them.
+struct SplitUrl<'a> {
+    for_driver: String,
+    ssl_mode: Option<&'a str>,
+    root_file: Option<String>,
+}
+
+fn split_url(url: &str) -> Result<SplitUrl<'_>> {
+    let (base, query) = url.split_once('?').unwrap_or((url, ""));
+    let mut ssl_mode = None;
+    let mut root_file = None;
+    let mut kept = Vec::new();
+    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+        match pair.split_once('=').unwrap_or((pair, "")) {
+            ("sslmode", value) => ssl_mode = Some(value),
+            ("ssl", "true") => ssl_mode = ssl_mode.or(Some("require")),
+            ("sslrootcert", value) => root_file = Some(percent_decode_str(value).decode_utf8()?.into_owned()),
+            (key, _) if IGNORED_PARAMETERS.contains(&key) => {}
+            _ => kept.push(pair),
+        }
+    }
+    if root_file.as_deref() == Some("system") {
+        ssl_mode = ssl_mode.or(Some("verify-full"));
+    }
+    let for_driver = if kept.is_empty() { base.to_owned() } else { format!("{base}?{}", kept.join("&")) };
+    Ok(SplitUrl { for_driver, ssl_mode, root_file })
+}
+
+fn driver_ssl_mode(mode: &str) -> Result<SslMode> {
+    Ok(match mode {
+        "disable" => SslMode::Disable,
+        "allow" | "prefer" => SslMode::Prefer,
+        "require" | "verify-ca" | "verify-full" => SslMode::Require,
+        other => bail!("sslmode={other} is not disable, allow, prefer, require, verify-ca or verify-full"),
+    })
+}
+
 impl Target {
     pub fn parse(url: &str) -> Result<Self> {
-        let (base, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
-        let (mut mode, mut root_file, mut kept) = (None, None, Vec::new());
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            match pair.split_once('=').unwrap_or((pair, "")) {
-                ("sslmode", value) => mode = Some(value),
-                ("ssl", "true") => mode = mode.or(Some("require")),
-                ("sslrootcert", value) => root_file = Some(percent_decode_str(value).decode_utf8()?.into_owned()),
-                (key, _) if FOREIGN_KEYS.contains(&key) => {}
-                _ => kept.push(pair),
-            }
-        }
-        let url = if kept.is_empty() { base.to_owned() } else { format!("{base}?{}", kept.join("&")) };
-        let mut config: tokio_postgres::Config = url
+        let SplitUrl { for_driver, ssl_mode, root_file } = split_url(url.trim())?;
+        let mut config: tokio_postgres::Config = for_driver
             .parse()
             .context("the database URL is not valid; it should look like postgres://user:password@host/name")?;
-        let mode = mode.or((root_file.as_deref() == Some("system")).then_some("verify-full"));
-        match mode {
-            None => &mut config,
-            Some("disable") => config.ssl_mode(SslMode::Disable),
-            Some("allow" | "prefer") => config.ssl_mode(SslMode::Prefer),
-            Some("require" | "verify-ca" | "verify-full") => config.ssl_mode(SslMode::Require),
-            Some(other) => bail!("sslmode={other} is not disable, allow, prefer, require, verify-ca or verify-full"),
-        };
+        if let Some(mode) = ssl_mode {
+            config.ssl_mode(driver_ssl_mode(mode)?);
+        }
         if config.get_application_name().is_none() {
             config.application_name("rowcast");
         }
         config.connect_timeout(CONNECT_TIMEOUT).tcp_user_timeout(Duration::from_secs(10));
         config.keepalives_idle(Duration::from_secs(10)).keepalives_interval(Duration::from_secs(2));
-
-        // As in libpq, naming a root certificate makes `require` check it.
-        let checks_chain = root_file.is_some() || matches!(mode, Some("verify-ca" | "verify-full"));
-        let roots = checks_chain.then(|| root_store(root_file.as_deref())).transpose()?;
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let builder =
-            rustls::ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
-        let mut tls = match roots {
-            Some(roots) if mode == Some("verify-full") => builder
-                .with_webpki_verifier(WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build()?),
-            roots => {
-                let algorithms = provider.signature_verification_algorithms;
-                builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyHost { roots, algorithms }))
-            }
-        }
-        .with_no_client_auth();
-        tls.alpn_protocols = vec![b"postgresql".to_vec()];
-        Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
+        Ok(Self { config, tls: tls::connector(ssl_mode, root_file.as_deref())? })
     }
 
     pub async fn connect(&self) -> Result<Connection> {
@@ -134,66 +134,5 @@ impl Target {
             "LISTEN does not work on this connection, as happens behind PgBouncer in transaction mode; \
              set database.direct_url to a URL that bypasses the pooler",
         )
-    }
-}
-
-fn root_store(file: Option<&str>) -> Result<RootCertStore> {
-    let certificates = match file {
-        None | Some("system") => rustls_native_certs::load_native_certs().certs,
-        Some(file) => CertificateDer::pem_file_iter(file)
-            .and_then(Iterator::collect)
-            .with_context(|| format!("cannot read sslrootcert {file}"))?,
-    };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
-    anyhow::ensure!(!roots.is_empty(), "no root certificate was found; check sslrootcert in the database URL");
-    Ok(roots)
-}
-
-/// What libpq does below `verify-full`: it ignores the host name, and without roots the chain too.
-#[derive(Debug)]
-struct AnyHost {
-    roots: Option<RootCertStore>,
-    algorithms: rustls::crypto::WebPkiSupportedAlgorithms,
-}
-
-type Verified<T> = Result<T, rustls::Error>;
-
-impl ServerCertVerifier for AnyHost {
-    fn verify_server_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        now: UnixTime,
-    ) -> Verified<ServerCertVerified> {
-        if let Some(roots) = &self.roots {
-            let leaf = ParsedCertificate::try_from(leaf)?;
-            rustls::client::verify_server_cert_signed_by_trust_anchor(&leaf, roots, chain, now, self.algorithms.all)?;
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Verified<HandshakeSignatureValid> {
-        rustls::crypto::verify_tls12_signature(message, leaf, signed, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Verified<HandshakeSignatureValid> {
-        rustls::crypto::verify_tls13_signature(message, leaf, signed, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
     }
 }

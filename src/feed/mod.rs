@@ -20,4 +20,4 @@ mod tenant;
 pub use frame::CloseReason;
 pub use hub::Hub;
 pub use open::{OpenError, StreamRequest};
-pub use stream::StreamOptions;
+pub use stream::{Reauthenticate, StreamOptions};

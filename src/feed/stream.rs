@@ -32,10 +32,13 @@ const CLOSE_GRACE: Duration = Duration::from_secs(1);
 const UNWATCHED_RESET_PERIOD: Duration = Duration::from_secs(3);
 const LOG_RETRY_PERIOD: Duration = Duration::from_millis(250);
 
+/// Gives a reason to close if the caller's token is no longer accepted.
+pub type Reauthenticate = Box<dyn Fn() -> BoxFuture<'static, Option<CloseReason>> + Send + Sync>;
+
 pub struct StreamOptions {
     pub keepalive: Duration,
-    /// Called at each keepalive. It gives a reason to close if the caller's token is no longer good.
-    pub reauthenticate: Box<dyn Fn() -> BoxFuture<'static, Option<CloseReason>> + Send + Sync>,
+    /// Called at each keepalive.
+    pub reauthenticate: Reauthenticate,
     /// Drops the connection. `None` if that may carry other requests too.
     pub disconnect: Option<Arc<Notify>>,
 }

@@ -29,7 +29,7 @@ pub fn router(database: Database, status: Arc<Status>) -> Router {
 }
 
 async fn metrics(State(database): State<Database>) -> impl IntoResponse {
-    let pool = database.status();
+    let pool = database.pool_status();
     for (state, count) in [
         ("idle", pool.available),
         ("busy", pool.size - pool.available),
@@ -41,9 +41,11 @@ async fn metrics(State(database): State<Database>) -> impl IntoResponse {
     // A scrape must answer even when the database does not.
     let backlog =
         tokio::time::timeout(Duration::from_secs(1), database.query("select * from rowcast.backlog()", &[])).await;
-    for row in backlog.into_iter().flatten().flatten() {
-        METRICS.outbox_rows.set(row.get(0));
-        METRICS.outbox_age.set(row.get(1));
+    if let Ok(Ok(rows)) = backlog
+        && let Some(row) = rows.first()
+    {
+        METRICS.outbox_rows.set(row.get("waiting"));
+        METRICS.outbox_age.set(row.get("oldest_seconds"));
     }
     let text = prometheus::TextEncoder::new().encode_to_string(&prometheus::gather()).unwrap_or_default();
     ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)

@@ -13,6 +13,8 @@ use crate::feed::OpenError;
 use crate::manage::ManageError;
 use crate::records::RecordError;
 
+pub type Reply<T> = Result<T, ApiError>;
+
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 #[derive(Clone, Copy, Debug, Serialize, ToSchema)]
@@ -113,7 +115,9 @@ impl IntoResponse for ApiError {
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "1")),
             _ => None,
         };
-        response.headers_mut().extend(hint.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        if let Some((name, value)) = hint {
+            response.headers_mut().insert(name, HeaderValue::from_static(value));
+        }
         response
     }
 }
@@ -158,8 +162,8 @@ impl From<AuthError> for ApiError {
 }
 
 impl From<OpenError> for ApiError {
-    fn from(refusal: OpenError) -> Self {
-        match refusal {
+    fn from(error: OpenError) -> Self {
+        match error {
             OpenError::Revoked(revocation) => revocation.into(),
             OpenError::FilterNeedsOneResource => {
                 Self::new(Code::InvalidFilter, "a filter needs `resources` to name exactly one resource")

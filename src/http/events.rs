@@ -5,18 +5,24 @@ use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::http::Version;
+use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
 use serde::Deserialize;
+use tokio::sync::Notify;
 
+use super::app::App;
+use super::error::ApiError;
 use super::request::{Authenticated, Query, header_text};
-use super::server::HangUp;
-use super::{ApiError, App};
+use super::server::Disconnect;
 use crate::access::{Identity, Revocation};
-use crate::auth::{AuthError, Bearer, Presented, TokenKind};
-use crate::feed::{CloseReason, StreamOptions, StreamRequest};
+use crate::auth::{AuthError, Bearer, Caller, Presented, TokenKind};
+use crate::feed::{CloseReason, Reauthenticate, StreamOptions, StreamRequest};
 use crate::model::cursor::Feed;
 use crate::model::grant::Capability;
+
+const RECORD_KEEPALIVE: Duration = Duration::from_secs(25);
+const THIN_KEEPALIVE: Duration = Duration::from_secs(15);
 
 const HEADERS: [(&str, &str); 3] = [
     ("content-type", "text/event-stream"),
@@ -60,8 +66,8 @@ pub async fn thin_feed(
     open(app, auth, query, request, Feed::Thin).await
 }
 
-/// Why the stream must end, if whoever vouched for its caller no longer does.
-async fn recheck((app, presented, identity): (Arc<App>, Arc<Presented>, Identity)) -> Option<CloseReason> {
+/// Why the stream must end, if the token that opened it is no longer accepted.
+async fn reauthenticate(app: Arc<App>, presented: Arc<Presented>, identity: Identity) -> Option<CloseReason> {
     match app.authenticator.authenticate(&presented).await {
         Ok(Bearer::Caller(caller)) if caller.identity == identity => None,
         // While the database is away, nothing is sent anyway. Expiry has a timer of its own.
@@ -81,7 +87,7 @@ async fn open(
     let (parts, _) = request.into_parts();
     let caller = auth.caller(&app, Capability::Read)?;
     let from_header = header_text(&parts.headers, "last-event-id").filter(|id| !id.is_empty());
-    let opening = StreamRequest {
+    let stream = StreamRequest {
         identity: &caller.identity,
         credential: caller.credential,
         feed,
@@ -91,23 +97,31 @@ async fn open(
         cursor: from_header.or(query.last_event_id.as_deref().filter(|id| !id.is_empty())),
         is_cursor_in_url: query.last_event_id.is_some(),
     };
-    // The log tells a stream of a personal token's revocation, and asking again would count as a use.
-    let vouched =
-        (caller.kind != TokenKind::Personal).then(|| (app.clone(), auth.presented.clone(), caller.identity.clone()));
-    let recheck = move || vouched.clone().map_or(std::future::ready(None).boxed(), |vouched| recheck(vouched).boxed());
-    let supervision = StreamOptions {
-        keepalive: app.config.server.keepalive.unwrap_or(Duration::from_secs(if feed == Feed::Record {
-            25
-        } else {
-            15
-        })),
-        reauthenticate: Box::new(recheck),
-        disconnect: parts
-            .extensions
-            .get::<HangUp>()
-            .filter(|_| parts.version < Version::HTTP_2)
-            .map(|hang_up| hang_up.0.clone()),
+    let default_keepalive = if feed == Feed::Record { RECORD_KEEPALIVE } else { THIN_KEEPALIVE };
+    let options = StreamOptions {
+        keepalive: app.config.server.keepalive.unwrap_or(default_keepalive),
+        reauthenticate: reauthenticator(&app, &auth.presented, caller),
+        disconnect: disconnect_handle(&parts),
     };
-    let body = opening.open(&app.hub, &app.resolver, &app.config.limits, supervision).await?;
+    let body = stream.open(&app.hub, &app.resolver, &app.config.limits, options).await?;
     Ok((HEADERS, axum::body::Body::new(body)).into_response())
+}
+
+fn reauthenticator(app: &Arc<App>, presented: &Arc<Presented>, caller: &Caller) -> Reauthenticate {
+    // The log tells a stream of a personal token's revocation, and asking again would count as a use.
+    if caller.kind == TokenKind::Personal {
+        return Box::new(|| std::future::ready(None).boxed());
+    }
+    let app = app.clone();
+    let presented = presented.clone();
+    let identity = caller.identity.clone();
+    Box::new(move || reauthenticate(app.clone(), presented.clone(), identity.clone()).boxed())
+}
+
+/// `None` under HTTP/2, where other requests share the connection.
+fn disconnect_handle(parts: &Parts) -> Option<Arc<Notify>> {
+    if parts.version >= Version::HTTP_2 {
+        return None;
+    }
+    parts.extensions.get::<Disconnect>().map(|disconnect| disconnect.0.clone())
 }

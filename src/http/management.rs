@@ -1,4 +1,4 @@
-//! The management API's routes. `steward` says who may, and `manage` does the work.
+//! The management API's routes. `management_auth` says who may, and `manage` does the work.
 
 use std::sync::Arc;
 
@@ -6,15 +6,17 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::{delete, get, post, put};
 use axum::{Json, Router};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
+use super::app::App;
+use super::error::{ApiError, Code, Reply};
+use super::management_auth::{ManagementAuth, denied};
+use super::paging::{Listing, Paging};
 use super::request::{Body, Query};
-use super::steward::{Desk, Steward, denied};
-use super::{ApiError, App, Code, Reply};
 use crate::access::{Credential, Identity};
-use crate::auth;
-use crate::manage::{Grant, ManageError, Named, Permission, Secret, Token, User, UserSettings, Window};
+use crate::auth::token_identity;
+use crate::manage::{Grant, Named, Permission, Secret, Token, User, UserSettings};
 use crate::model::Subject;
 use crate::model::grant::{Capability, Effect};
 use crate::records::{self, Explanation};
@@ -58,89 +60,61 @@ pub fn routes() -> Router<Arc<App>> {
 ))]
 pub struct Document;
 
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct Paging {
-    /// 100 by default, and at most 1,000.
-    max_page_size: Option<u32>,
-    page_token: Option<String>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct Listing<T> {
-    results: Vec<T>,
-    /// Empty on the last page.
-    next_page_token: String,
-}
-
-impl Paging {
-    /// One more than the page, to learn whether another follows.
-    fn window(&self) -> Window<'_> {
-        Window {
-            after: self.page_token.as_deref().unwrap_or_default(),
-            size: self.max_page_size.filter(|size| *size > 0).unwrap_or(100).min(1000) as usize + 1,
-        }
-    }
-
-    fn listing<T>(&self, mut results: Vec<T>, id: impl Fn(&T) -> &String) -> Json<Listing<T>> {
-        let has_more = results.len() == self.window().size && results.pop().is_some();
-        Json(Listing {
-            next_page_token: results.last().filter(|_| has_more).map(id).cloned().unwrap_or_default(),
-            results,
-        })
-    }
-}
-
-fn done(outcome: Result<(), ManageError>) -> Reply<StatusCode> {
-    Ok(outcome.map(|()| StatusCode::NO_CONTENT)?)
-}
-
 /// Remove a tenant's users, groups, grants and tokens. Its records stay. Service keys only.
 #[utoipa::path(delete, path = "", responses((status = 204, description = "Removed")))]
-async fn remove_tenant(steward: Steward) -> Reply<StatusCode> {
-    if steward.caller.is_some() {
+async fn remove_tenant(auth: ManagementAuth) -> Reply<StatusCode> {
+    if auth.caller.is_some() {
         return Err(denied("only a service key removes a tenant"));
     }
-    done(steward.administrator().await?.manager().remove_tenant().await)
+    let connection = auth.require_admin().await?;
+    connection.manager().remove_tenant().await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// List users.
 #[utoipa::path(get, path = "/users", params(Paging), responses((status = 200, description = "A page", body = Listing<User>)))]
-async fn list_users(steward: Steward, Query(paging): Query<Paging>) -> Reply<Json<Listing<User>>> {
-    Ok(paging.listing(steward.administrator().await?.manager().users(paging.window()).await?, |user| &user.id))
+async fn list_users(auth: ManagementAuth, Query(paging): Query<Paging>) -> Reply<Json<Listing<User>>> {
+    let connection = auth.require_admin().await?;
+    let users = connection.manager().users(paging.window()).await?;
+    Ok(paging.listing(users, |user| &user.id))
 }
 
 /// Get a user.
 #[utoipa::path(get, path = "/users/{user}", responses((status = 200, description = "The user", body = User)))]
-async fn get_user(steward: Steward) -> Reply<Json<User>> {
-    Ok(Json(steward.administrator_or_self().await?.manager().user(&steward.user()).await?))
+async fn get_user(auth: ManagementAuth) -> Reply<Json<User>> {
+    let connection = auth.require_admin_or_self().await?;
+    Ok(Json(connection.manager().user(&auth.path_user()).await?))
 }
 
 /// Add or replace a user. A tenant begins with its first user.
 #[utoipa::path(put, path = "/users/{user}", request_body = UserSettings, responses((status = 200, description = "The user", body = User)))]
-async fn put_user(steward: Steward, body: Body) -> Reply<Json<User>> {
-    Ok(Json(steward.administrator().await?.manager().put_user(&steward.user(), &body.json()?).await?))
+async fn put_user(auth: ManagementAuth, body: Body) -> Reply<Json<User>> {
+    let connection = auth.require_admin().await?;
+    Ok(Json(connection.manager().put_user(&auth.path_user(), &body.json()?).await?))
 }
 
 /// Remove a user, with their memberships, grants and tokens.
 #[utoipa::path(delete, path = "/users/{user}", responses((status = 204, description = "Removed")))]
-async fn remove_user(steward: Steward) -> Reply<StatusCode> {
-    done(steward.administrator().await?.manager().remove_user(&steward.user()).await)
+async fn remove_user(auth: ManagementAuth) -> Reply<StatusCode> {
+    let connection = auth.require_admin().await?;
+    connection.manager().remove_user(&auth.path_user()).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Refuse every JWT issued to the user so far.
 #[utoipa::path(post, path = "/users/{user}/end-sessions", responses((status = 204, description = "Ended")))]
-async fn end_sessions(steward: Steward) -> Reply<StatusCode> {
-    done(steward.administrator_or_self().await?.manager().end_sessions(&steward.user()).await)
+async fn end_sessions(auth: ManagementAuth) -> Reply<StatusCode> {
+    let connection = auth.require_admin_or_self().await?;
+    connection.manager().end_sessions(&auth.path_user()).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// List a user's personal access tokens.
 #[utoipa::path(get, path = "/users/{user}/tokens", params(Paging), responses((status = 200, description = "A page", body = Listing<Token>)))]
-async fn list_tokens(steward: Steward, Query(paging): Query<Paging>) -> Reply<Json<Listing<Token>>> {
-    Ok(paging.listing(
-        steward.administrator_or_self().await?.manager().tokens(Some(&steward.user()), paging.window()).await?,
-        |token| &token.id,
-    ))
+async fn list_tokens(auth: ManagementAuth, Query(paging): Query<Paging>) -> Reply<Json<Listing<Token>>> {
+    let connection = auth.require_admin_or_self().await?;
+    let tokens = connection.manager().tokens(Some(&auth.path_user()), paging.window()).await?;
+    Ok(paging.listing(tokens, |token| &token.id))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -156,50 +130,54 @@ struct NewToken {
 
 /// Create a personal access token.
 #[utoipa::path(post, path = "/users/{user}/tokens", request_body = NewToken, responses((status = 201, description = "The secret, shown once", body = Secret)))]
-async fn create_token(steward: Steward, body: Body) -> Reply<(StatusCode, Json<Secret>)> {
-    let (desk, new): (Desk, NewToken) = (steward.administrator_or_self().await?, body.json()?);
-    new.grants.iter().try_for_each(|permission| steward.check_filter(permission))?;
-    Ok((
-        StatusCode::CREATED,
-        Json(
-            desk.manager()
-                .create_token(&steward.rules, &steward.user(), &new.name, new.expires_at, &new.grants)
-                .await?,
-        ),
-    ))
+async fn create_token(auth: ManagementAuth, body: Body) -> Reply<(StatusCode, Json<Secret>)> {
+    let connection = auth.require_admin_or_self().await?;
+    let NewToken { name, expires_at, grants } = body.json()?;
+    for permission in &grants {
+        auth.check_filter(permission)?;
+    }
+    let secret = connection.manager().create_token(&auth.rules, &auth.path_user(), &name, expires_at, &grants).await?;
+    Ok((StatusCode::CREATED, Json(secret)))
 }
 
 /// Revoke a personal access token.
 #[utoipa::path(delete, path = "/users/{user}/tokens/{token}", responses((status = 204, description = "Revoked")))]
-async fn revoke_token(steward: Steward) -> Reply<StatusCode> {
-    done(steward.administrator_or_self().await?.manager().revoke_token(Some(&steward.user()), &steward.token()).await)
+async fn revoke_token(auth: ManagementAuth) -> Reply<StatusCode> {
+    let connection = auth.require_admin_or_self().await?;
+    connection.manager().revoke_token(Some(&auth.path_user()), &auth.path_token()).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// List the groups that have members.
 #[utoipa::path(get, path = "/groups", params(Paging), responses((status = 200, description = "A page", body = Listing<Named>)))]
-async fn list_groups(steward: Steward, Query(paging): Query<Paging>) -> Reply<Json<Listing<Named>>> {
-    Ok(paging.listing(steward.administrator().await?.manager().groups(paging.window()).await?, |group| &group.id))
+async fn list_groups(auth: ManagementAuth, Query(paging): Query<Paging>) -> Reply<Json<Listing<Named>>> {
+    let connection = auth.require_admin().await?;
+    let groups = connection.manager().groups(paging.window()).await?;
+    Ok(paging.listing(groups, |group| &group.id))
 }
 
 /// List a group's members.
 #[utoipa::path(get, path = "/groups/{group}/members", params(Paging), responses((status = 200, description = "A page", body = Listing<Named>)))]
-async fn list_members(steward: Steward, Query(paging): Query<Paging>) -> Reply<Json<Listing<Named>>> {
-    Ok(paging
-        .listing(steward.administrator().await?.manager().members(steward.group(), paging.window()).await?, |member| {
-            &member.id
-        }))
+async fn list_members(auth: ManagementAuth, Query(paging): Query<Paging>) -> Reply<Json<Listing<Named>>> {
+    let connection = auth.require_admin().await?;
+    let members = connection.manager().members(auth.path_group(), paging.window()).await?;
+    Ok(paging.listing(members, |member| &member.id))
 }
 
 /// Add a user to a group.
 #[utoipa::path(put, path = "/groups/{group}/members/{user}", responses((status = 204, description = "Added")))]
-async fn add_member(steward: Steward) -> Reply<StatusCode> {
-    done(steward.administrator().await?.manager().add_member(steward.group(), &steward.user()).await)
+async fn add_member(auth: ManagementAuth) -> Reply<StatusCode> {
+    let connection = auth.require_admin().await?;
+    connection.manager().add_member(auth.path_group(), &auth.path_user()).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Remove a user from a group.
 #[utoipa::path(delete, path = "/groups/{group}/members/{user}", responses((status = 204, description = "Removed")))]
-async fn remove_member(steward: Steward) -> Reply<StatusCode> {
-    done(steward.administrator().await?.manager().remove_member(steward.group(), &steward.user()).await)
+async fn remove_member(auth: ManagementAuth) -> Reply<StatusCode> {
+    let connection = auth.require_admin().await?;
+    connection.manager().remove_member(auth.path_group(), &auth.path_user()).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -212,14 +190,13 @@ struct BySubject {
 /// List the tenant's grants. The file's are not among them.
 #[utoipa::path(get, path = "/grants", params(BySubject, Paging), responses((status = 200, description = "A page", body = Listing<Grant>)))]
 async fn list_grants(
-    steward: Steward,
+    auth: ManagementAuth,
     Query(by): Query<BySubject>,
     Query(paging): Query<Paging>,
 ) -> Reply<Json<Listing<Grant>>> {
-    Ok(paging.listing(
-        steward.keeper_of(by.subject.as_ref()).await?.manager().grants(by.subject.as_ref(), paging.window()).await?,
-        |grant| &grant.id,
-    ))
+    let connection = auth.require_admin_or_token_owner(by.subject.as_ref()).await?;
+    let grants = connection.manager().grants(by.subject.as_ref(), paging.window()).await?;
+    Ok(paging.listing(grants, |grant| &grant.id))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -239,24 +216,28 @@ struct NewGrant {
 
 /// Allow or deny something.
 #[utoipa::path(post, path = "/grants", request_body = NewGrant, responses((status = 201, description = "The grant", body = Grant)))]
-async fn create_grant(steward: Steward, body: Body) -> Reply<(StatusCode, Json<Grant>)> {
+async fn create_grant(auth: ManagementAuth, body: Body) -> Reply<(StatusCode, Json<Grant>)> {
     let NewGrant { subject, target, effect, capability, filter } = body.json()?;
-    let (desk, permission) =
-        (steward.keeper_of(Some(&subject)).await?, Permission { target, effect, capability, filter });
-    steward.check_filter(&permission)?;
-    Ok((StatusCode::CREATED, Json(desk.manager().add_grant(&steward.rules, &subject, &permission).await?)))
+    let connection = auth.require_admin_or_token_owner(Some(&subject)).await?;
+    let permission = Permission { target, effect, capability, filter };
+    auth.check_filter(&permission)?;
+    Ok((StatusCode::CREATED, Json(connection.manager().add_grant(&auth.rules, &subject, &permission).await?)))
 }
 
 /// Revoke a grant.
 #[utoipa::path(delete, path = "/grants/{grant}", responses((status = 204, description = "Revoked")))]
-async fn revoke_grant(steward: Steward) -> Reply<StatusCode> {
-    let grant = steward.desk(steward.session_user().is_some()).await?.manager().grant(&steward.grant()).await?;
-    done(steward.keeper_of(Some(&grant.subject.into())).await?.manager().revoke_grant(&steward.grant()).await)
+async fn revoke_grant(auth: ManagementAuth) -> Reply<StatusCode> {
+    let id = auth.path_grant();
+    // Who may revoke a grant depends on its subject.
+    let grant = auth.require_admin_or_session().await?.manager().grant(&id).await?;
+    let connection = auth.require_admin_or_token_owner(Some(&grant.subject.into())).await?;
+    connection.manager().revoke_grant(&id).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Question {
+struct ExplainQuery {
     /// A record's path.
     path: String,
     /// Whom to ask about, if not the caller.
@@ -267,38 +248,36 @@ struct Question {
 }
 
 /// Say whether a user or token may read a record, and why.
-#[utoipa::path(get, path = "/explain", params(Question), responses((status = 200, description = "The decision", body = Explanation)))]
+#[utoipa::path(get, path = "/explain", params(ExplainQuery), responses((status = 200, description = "The decision", body = Explanation)))]
 async fn explain(
     State(app): State<Arc<App>>,
-    steward: Steward,
-    Query(question): Query<Question>,
+    auth: ManagementAuth,
+    Query(query): Query<ExplainQuery>,
 ) -> Reply<Json<Explanation>> {
-    let tenant = steward.tenant();
-    let (identity, credential) = match (&question.user, &question.token, &steward.caller) {
-        (Some(id), None, _) | (None, Some(id), _) if id.contains('\0') => {
-            return Err(ApiError::new(Code::InvalidArgument, "an id cannot hold a NUL character"));
-        }
-        (Some(user), None, _) => (Identity { tenant, user: user.as_str().into(), token: None }, Credential::Stored),
-        (None, Some(token), _) => {
-            let found = auth::token_identity(&app.database, token).await?.filter(|identity| identity.tenant == tenant);
-            (found.ok_or_else(|| ApiError::new(Code::NotFound, "there is no such token"))?, Credential::Stored)
-        }
-        (None, None, Some(caller)) => (caller.identity.clone(), caller.credential),
-        _ => return Err(ApiError::new(Code::InvalidArgument, "give one of `user` and `token`")),
-    };
-    let is_own = steward.session_user() == Some(&identity.user)
-        || steward.caller.as_ref().is_some_and(|caller| caller.identity == identity);
-    if !(steward.is_administrator || is_own) {
+    let (identity, credential) = identity_to_explain(&app, &auth, &query).await?;
+    let is_own = auth.session_user() == Some(&identity.user)
+        || auth.caller.as_ref().is_some_and(|caller| caller.identity == identity);
+    if !(auth.is_admin || is_own) {
         return Err(denied("only a superuser or a service key may ask about someone else"));
     }
-    let explanation = records::explain(
-        &app.database,
-        &steward.rules,
-        &identity,
-        credential,
-        &question.path,
-        question.capability.unwrap_or_default(),
-    )
-    .await?;
-    Ok(Json(if steward.is_administrator { explanation } else { explanation.for_its_subject() }))
+    let wanted = query.capability.unwrap_or_default();
+    let explanation = records::explain(&app.database, &auth.rules, &identity, credential, &query.path, wanted).await?;
+    Ok(Json(if auth.is_admin { explanation } else { explanation.for_its_subject() }))
+}
+
+async fn identity_to_explain(app: &App, auth: &ManagementAuth, query: &ExplainQuery) -> Reply<(Identity, Credential)> {
+    match (query.user.as_deref(), query.token.as_deref(), &auth.caller) {
+        (Some(id), None, _) | (None, Some(id), _) if id.contains('\0') => {
+            Err(ApiError::new(Code::InvalidArgument, "an id cannot hold a NUL character"))
+        }
+        (Some(user), None, _) => {
+            Ok((Identity { tenant: auth.tenant.clone(), user: user.into(), token: None }, Credential::Stored))
+        }
+        (None, Some(token), _) => match token_identity(&app.database, token).await? {
+            Some(identity) if identity.tenant == auth.tenant => Ok((identity, Credential::Stored)),
+            _ => Err(ApiError::new(Code::NotFound, "there is no such token")),
+        },
+        (None, None, Some(caller)) => Ok((caller.identity.clone(), caller.credential)),
+        _ => Err(ApiError::new(Code::InvalidArgument, "give one of `user` and `token`")),
+    }
 }

@@ -7,8 +7,9 @@ use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 
+use super::app::App;
+use super::error::{ApiError, Code};
 use super::request::{Authenticated, Body, Query, header_text};
-use super::{ApiError, App, Code};
 use crate::model::entry::Verb;
 use crate::model::grant::Capability;
 use crate::model::row::write_json;
@@ -53,7 +54,7 @@ pub async fn read(
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
     let caller = auth.caller(&app, Capability::Read)?;
-    let _turn = app.quotas.take_turn(&caller.identity.tenant).await;
+    let _permit = app.quotas.acquire_pool_share(&caller.identity.tenant).await;
     let records =
         Records { database: &app.database, resolver: &app.resolver, generation: &|| app.hub.generation(), caller };
     let path = record_path(&uri);
@@ -84,23 +85,13 @@ pub async fn write(
     Body(body): Body,
 ) -> Result<Response, ApiError> {
     let caller = auth.caller(&app, Capability::Write)?;
-    let origin = header_text(&headers, "x-homestead-client")
-        .or(header_text(&headers, "x-rowcast-client"))
-        .filter(|tag| !tag.is_empty());
-    if origin.is_some_and(|tag| {
-        tag.len() > 128 || !tag.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.:-".contains(&byte))
-    }) {
-        return Err(ApiError::new(
-            Code::InvalidArgument,
-            "X-Homestead-Client must be up to 128 letters, digits or _ . : -",
-        ));
-    }
+    let origin = origin(&headers)?;
     let verb = match method {
         Method::POST => Verb::Created,
         Method::PATCH => Verb::Updated,
         _ => Verb::Deleted,
     };
-    let _turn = app.quotas.take_turn(&caller.identity.tenant).await;
+    let _permit = app.quotas.acquire_pool_share(&caller.identity.tenant).await;
     let records =
         Records { database: &app.database, resolver: &app.resolver, generation: &|| app.hub.generation(), caller };
     let write = Write { verb, body: &body, origin, if_match: header_text(&headers, "if-match") };
@@ -112,4 +103,17 @@ pub async fn write(
         Some(record) => record_response(record),
         None => StatusCode::NO_CONTENT.into_response(),
     })
+}
+
+/// The tag by which a client knows its own writes when they come back as events.
+fn origin(headers: &HeaderMap) -> Result<Option<&str>, ApiError> {
+    let tag = header_text(headers, "x-homestead-client").or(header_text(headers, "x-rowcast-client"));
+    let Some(tag) = tag.filter(|tag| !tag.is_empty()) else { return Ok(None) };
+    if tag.len() > 128 || !tag.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.:-".contains(&byte)) {
+        return Err(ApiError::new(
+            Code::InvalidArgument,
+            "X-Homestead-Client must be up to 128 letters, digits or _ . : -",
+        ));
+    }
+    Ok(Some(tag))
 }

@@ -8,7 +8,9 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
-use super::{ApiError, App, Code};
+use super::app::App;
+use super::error::{ApiError, Code};
+use super::middleware;
 use crate::auth::{Bearer, Caller, Presented};
 use crate::model::config;
 use crate::model::grant::Capability;
@@ -25,24 +27,39 @@ pub fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 
 /// Everything is copied, since a header's value pins the connection's read buffer.
 fn presented(parts: &Parts, settings: &config::Auth) -> Result<Presented, ApiError> {
-    let header = |name: HeaderName, bytes: &[u8]| {
-        settings.forward.as_ref().filter(|_| !bytes.is_empty())?;
-        Some((name, HeaderValue::from_bytes(bytes).ok()?))
-    };
     if let Some(value) = header_text(&parts.headers, "authorization") {
-        let token = value.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        if token.is_none() && settings.forward.is_none() {
-            return Err(ApiError::new(Code::InvalidToken, "Authorization must be `Bearer TOKEN`"));
-        }
-        let token = token.map(|(_, token)| token.trim().into());
-        return Ok(Presented { token, header: header(header::AUTHORIZATION, value.as_bytes()) });
+        return from_authorization(value, settings);
     }
-    // A browser sends cookies unasked, so they never authorize a change. HTTP/2 sends each on its own line.
-    let lines = parts.headers.get_all(header::COOKIE).iter().filter(|_| parts.method == Method::GET);
-    let line = lines.map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b"; "[..]);
+    // A browser sends cookies unasked, so they never authorize a change.
+    if parts.method != Method::GET {
+        return Ok(Presented { token: None, header: None });
+    }
+    Ok(from_cookies(&parts.headers, settings))
+}
+
+fn from_authorization(value: &str, settings: &config::Auth) -> Result<Presented, ApiError> {
+    let token = value.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    if token.is_none() && settings.forward.is_none() {
+        return Err(ApiError::new(Code::InvalidToken, "Authorization must be `Bearer TOKEN`"));
+    }
+    let token = token.map(|(_, token)| token.trim().into());
+    Ok(Presented { token, header: header_to_forward(header::AUTHORIZATION, value.as_bytes(), settings) })
+}
+
+fn from_cookies(headers: &HeaderMap, settings: &config::Auth) -> Presented {
+    // HTTP/2 sends each cookie on its own line.
+    let line = headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b"; "[..]);
     let mut cookies = cookie::Cookie::split_parse(String::from_utf8_lossy(&line)).flatten();
     let named = cookies.find(|cookie| Some(cookie.name()) == settings.cookie.as_deref());
-    Ok(Presented { token: named.map(|cookie| cookie.value_trimmed().into()), header: header(header::COOKIE, &line) })
+    let token = named.map(|cookie| cookie.value_trimmed().into());
+    Presented { token, header: header_to_forward(header::COOKIE, &line, settings) }
+}
+
+fn header_to_forward(name: HeaderName, value: &[u8], settings: &config::Auth) -> Option<(HeaderName, HeaderValue)> {
+    if settings.forward.is_none() || value.is_empty() {
+        return None;
+    }
+    Some((name, HeaderValue::from_bytes(value).ok()?))
 }
 
 impl FromRequestParts<Arc<App>> for Authenticated {
@@ -52,6 +69,7 @@ impl FromRequestParts<Arc<App>> for Authenticated {
         let presented = Arc::new(presented(parts, &app.config.auth)?);
         let bearer = app.authenticator.authenticate(&presented).await?;
         if let Bearer::Caller(caller) = &bearer {
+            middleware::record_tenant(&caller.identity.tenant);
             app.quotas.count_request(&caller.identity)?;
         }
         Ok(Self { bearer, presented })
@@ -81,7 +99,9 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
         let query = axum::extract::Query::try_from_uri(&parts.uri);
-        query.map(|query| Self(query.0)).map_err(|refusal| ApiError::new(Code::InvalidArgument, refusal.body_text()))
+        query
+            .map(|query| Self(query.0))
+            .map_err(|rejection| ApiError::new(Code::InvalidArgument, rejection.body_text()))
     }
 }
 
@@ -92,7 +112,7 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T>
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
         let path = axum::extract::Path::from_request_parts(parts, state).await;
-        path.map(|path| Self(path.0)).map_err(|refusal| ApiError::new(Code::InvalidArgument, refusal.body_text()))
+        path.map(|path| Self(path.0)).map_err(|rejection| ApiError::new(Code::InvalidArgument, rejection.body_text()))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Accepting connections, with the deadlines and the way to hang up that `axum::serve` lacks.
+//! Accepting connections, with the deadlines and the way to disconnect that `axum::serve` lacks.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 
 /// In each request's extensions: drops its connection.
 #[derive(Clone)]
-pub struct HangUp(pub Arc<Notify>);
+pub struct Disconnect(pub Arc<Notify>);
 
 /// The queue is long enough for a reconnect storm.
 pub fn listen(address: SocketAddr, setting: &str) -> Result<TcpListener> {
@@ -55,18 +55,8 @@ pub async fn serve(
     limits: &Limits,
     stop: CancellationToken,
 ) {
-    let mut http = Builder::new(TokioExecutor::new());
-    // Room above the limit lets most oversized heads be refused in the usual JSON.
-    let head_bytes = (limits.header_bytes * 4).max(64 << 10);
-    http.http1().timer(TokioTimer::new()).header_read_timeout(limits.request_timeout).max_buf_size(head_bytes);
-    http.http2()
-        .timer(TokioTimer::new())
-        .keep_alive_interval(PEER_TIMEOUT)
-        .max_header_list_size(head_bytes as u32)
-        .max_concurrent_streams(1000)
-        .max_send_buf_size(64 << 10);
     let server = Arc::new(Server {
-        http,
+        http: http_builder(limits),
         routes: TowerToHyperService::new(router),
         first_request_timeout: limits.request_timeout,
         stop: stop.clone(),
@@ -81,11 +71,12 @@ pub async fn serve(
         #[cfg(target_os = "linux")]
         let _ = socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(PEER_TIMEOUT));
         let server = server.clone();
-        match tls.as_ref().map(|tls| (tls.clone(), server.first_request_timeout)) {
-            None => connections.spawn(server.converse(socket)),
-            Some((tls, deadline)) => connections.spawn(async move {
+        match tls.clone() {
+            None => connections.spawn(server.serve_connection(socket)),
+            Some(tls) => connections.spawn(async move {
+                let deadline = server.first_request_timeout;
                 if let Ok(Ok(secured)) = Box::pin(tokio::time::timeout(deadline, tls.accept(socket))).await {
-                    server.converse(Box::new(secured)).await;
+                    server.serve_connection(Box::new(secured)).await;
                 }
             }),
         };
@@ -95,27 +86,42 @@ pub async fn serve(
     let _ = tokio::time::timeout(SHUTDOWN_GRACE, connections.wait()).await;
 }
 
+fn http_builder(limits: &Limits) -> Builder<TokioExecutor> {
+    let mut http = Builder::new(TokioExecutor::new());
+    // Room above the limit lets most oversized heads be refused in the usual JSON.
+    let head_bytes = (limits.header_bytes * 4).max(64 << 10);
+    http.http1().timer(TokioTimer::new()).header_read_timeout(limits.request_timeout).max_buf_size(head_bytes);
+    http.http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(PEER_TIMEOUT)
+        .max_header_list_size(head_bytes as u32)
+        .max_concurrent_streams(1000)
+        .max_send_buf_size(64 << 10);
+    http
+}
+
 impl Server {
-    async fn converse(self: Arc<Self>, socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
-        let (hang_up, has_spoken) = (Arc::new(Notify::new()), AtomicBool::new(false));
+    async fn serve_connection(self: Arc<Self>, socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+        let disconnect = Arc::new(Notify::new());
+        let has_request = AtomicBool::new(false);
         let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
-            has_spoken.store(true, Ordering::Relaxed);
-            request.extensions_mut().insert(HangUp(hang_up.clone()));
+            has_request.store(true, Ordering::Relaxed);
+            request.extensions_mut().insert(Disconnect(disconnect.clone()));
             Box::pin(self.routes.call(request))
         });
         let mut connection = std::pin::pin!(self.http.serve_connection(TokioIo::new(socket), service));
         // The server's own header deadline begins only once it knows the protocol.
-        let silence = async {
+        let first_request_deadline = async {
             Box::pin(tokio::time::sleep(self.first_request_timeout)).await;
-            if has_spoken.load(Ordering::Relaxed) {
+            if has_request.load(Ordering::Relaxed) {
                 std::future::pending().await
             }
         };
         // As a set of one, this is polled only when it is woken, and not for every frame.
         let mut is_graceful = FuturesUnordered::from_iter([async {
             tokio::select! {
-                () = hang_up.notified() => false,
-                () = silence => false,
+                () = disconnect.notified() => false,
+                () = first_request_deadline => false,
                 () = self.stop.cancelled() => true,
             }
         }]);

@@ -8,7 +8,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use serde::Serialize;
 
-use super::App;
+use super::app::App;
 
 const FILES: [(&str, &str, &str); 5] = [
     ("/console", "text/html; charset=utf-8", include_str!("index.html")),

@@ -85,3 +85,18 @@ async fn every_metric_is_documented_and_no_series_comes_from_a_tenant() {
         assert_contains(&manual, &format!("`{name}`"));
     }
 }
+
+#[tokio::test]
+async fn a_failed_requests_log_line_names_its_tenant_and_not_its_record_or_token() {
+    let world = World::household("").await;
+    let gateway = world.serve().await;
+    let token = jwt("maple", "sam");
+    world.sql("alter schema rowcast rename to elsewhere").await;
+    let reply = gateway.get("/api/aep/groceries/987654321", &token).await;
+    let request_id = reply.json["request_id"].as_str().unwrap();
+    eventually("the failure is logged", async || gateway.log().contains(request_id)).await;
+    let log = gateway.log();
+    let line: Value = serde_json::from_str(log.lines().find(|line| line.contains(request_id)).unwrap()).unwrap();
+    assert_eq!(line["span"], json!({"name": "request", "method": "GET", "route": "/api/aep", "tenant": "maple"}));
+    assert!(!log.contains("987654321") && !log.contains(&token));
+}
