@@ -1,11 +1,11 @@
-//! Asking a filter about a row, and about which rows it could ever match.
+//! Evaluating a filter on a row, and finding the values that a matching row must have.
 
 use std::cmp::Ordering;
 
 use serde_json::value::RawValue;
 
+use super::tree::{Condition, Filter, Operand, Operator};
 use super::value::{FieldTerm, Term, Value};
-use super::{Condition, Filter, Operand, Test};
 use crate::model::Text;
 use crate::model::catalog::Kind;
 use crate::model::row::{Row, member};
@@ -13,11 +13,11 @@ use crate::model::row::{Row, member};
 impl Filter {
     /// `None` when the row lacks a field, or the subject an attribute, that the filter needs.
     pub fn matches(&self, row: &Row, subject: &Row) -> Option<bool> {
-        let answerable = self.suits(subject) && self.fields.iter().all(|field| row.get(field).is_some());
-        answerable.then(|| self.root.holds(row, subject))
+        let has_answer = self.has_attributes(subject) && self.fields.iter().all(|field| row.get(field).is_some());
+        has_answer.then(|| self.root.holds(row, subject))
     }
 
-    pub(super) fn suits(&self, subject: &Row) -> bool {
+    pub(super) fn has_attributes(&self, subject: &Row) -> bool {
         self.attributes.iter().all(|name| subject.get(name).is_some_and(|json| json != "null"))
     }
 
@@ -29,24 +29,24 @@ impl Filter {
 
 impl Condition {
     fn holds(&self, row: &Row, subject: &Row) -> bool {
-        let (test, kind, left, right) = match self {
+        let (operator, kind, left, right) = match self {
             Self::All(parts) => return parts.iter().all(|part| part.holds(row, subject)),
             Self::Any(parts) => return parts.iter().any(|part| part.holds(row, subject)),
             Self::Not(inner) => return !inner.holds(row, subject),
-            Self::Test(test, kind, left, right) => (*test, *kind, left, right),
+            Self::Compare(operator, kind, left, right) => (*operator, *kind, left, right),
         };
         let left = Value::read(left.json(row, subject), kind);
-        if test == Test::In {
+        if operator == Operator::In {
             return right.items(row, subject).into_iter().any(|item| Value::read(item, kind).equals(&left));
         }
         let right = Value::read(right.json(row, subject), kind);
-        match (test, &left, &right) {
-            (Test::Equal, ..) => left.equals(&right),
-            (Test::Less, ..) => left.order(&right).is_some_and(Ordering::is_lt),
-            (Test::LessOrEqual, ..) => left.order(&right).is_some_and(Ordering::is_le),
-            (Test::Contains, Value::Text(whole), Value::Text(part)) => whole.contains(&**part),
-            (Test::StartsWith, Value::Text(whole), Value::Text(part)) => whole.starts_with(&**part),
-            (Test::EndsWith, Value::Text(whole), Value::Text(part)) => whole.ends_with(&**part),
+        match (operator, &left, &right) {
+            (Operator::Equal, ..) => left.equals(&right),
+            (Operator::Less, ..) => left.order(&right).is_some_and(Ordering::is_lt),
+            (Operator::LessOrEqual, ..) => left.order(&right).is_some_and(Ordering::is_le),
+            (Operator::Contains, Value::Text(whole), Value::Text(part)) => whole.contains(&**part),
+            (Operator::StartsWith, Value::Text(whole), Value::Text(part)) => whole.starts_with(&**part),
+            (Operator::EndsWith, Value::Text(whole), Value::Text(part)) => whole.ends_with(&**part),
             _ => false,
         }
     }
@@ -54,7 +54,7 @@ impl Condition {
     fn terms(&self, subject: &Row) -> Option<Vec<FieldTerm>> {
         match self {
             Self::All(parts) => {
-                // A boolean splits the streams in two at best.
+                // Any one part will do, so take the most selective. A boolean halves the subscribers at best.
                 let choices = parts.iter().filter_map(|part| part.terms(subject));
                 choices.min_by_key(|terms| (terms.iter().any(|term| term.kind == Kind::Boolean), terms.len()))
             }
@@ -62,7 +62,7 @@ impl Condition {
                 Some(parts.iter().map(|part| part.terms(subject)).collect::<Option<Vec<_>>>()?.concat())
             }
             Self::Not(_) => None,
-            Self::Test(_, kind, ..) => {
+            Self::Compare(_, kind, ..) => {
                 let (field, values) = self.membership(subject)?;
                 Some(
                     values
@@ -76,9 +76,9 @@ impl Condition {
 
     /// Reads `field == value`, `field in values` and `value in field` as a field and its values.
     pub(super) fn membership<'a>(&'a self, subject: &'a Row) -> Option<(&'a Text, Vec<&'a str>)> {
-        let Self::Test(test @ (Test::Equal | Test::In), _, left, right) = self else { return None };
+        let Self::Compare(operator @ (Operator::Equal | Operator::In), _, left, right) = self else { return None };
         match (left.column(), right.column()) {
-            (Some(field), None) if *test == Test::In && right.is_constant() => {
+            (Some(field), None) if *operator == Operator::In && right.is_constant() => {
                 Some((field, right.items(subject, subject)))
             }
             (Some(field), None) => Some((field, vec![right.constant(subject)?])),
@@ -129,13 +129,15 @@ impl Operand {
 }
 
 impl Term {
-    /// The terms that a field's value answers to: its own, and an array's elements'.
+    /// The terms under which a field's value is looked up: its own, and an array's elements'.
     pub fn all_of(json: &str, kind: Kind) -> impl Iterator<Item = Self> {
         std::iter::once(json).chain(elements(json)).map(move |json| Self::of(json, kind))
     }
 }
 
 fn elements(json: &str) -> Vec<&str> {
-    let items = json.starts_with('[').then(|| serde_json::from_str::<Vec<&RawValue>>(json).ok());
-    items.flatten().unwrap_or_default().into_iter().map(RawValue::get).collect()
+    if !json.starts_with('[') {
+        return Vec::new();
+    }
+    serde_json::from_str::<Vec<&RawValue>>(json).unwrap_or_default().into_iter().map(RawValue::get).collect()
 }

@@ -2,12 +2,12 @@
 
 use postgres_protocol::escape::escape_literal;
 
+use super::tree::{Condition, Filter, Operand, Operator};
 use super::value::Value;
-use super::{Condition, Filter, Test};
 use crate::model::catalog::{Column, Kind, Resource};
 use crate::model::row::Row;
 
-struct Target<'a> {
+struct Table<'a> {
     resource: &'a Resource,
     alias: &'a str,
     subject: &'a Row,
@@ -17,21 +17,21 @@ impl Filter {
     /// A condition on the table `alias` that holds for every row on which the filter is `wanted`.
     /// `None` if the filter has no answer for this subject.
     pub fn preselect(&self, resource: &Resource, alias: &str, subject: &Row, wanted: bool) -> Option<String> {
-        self.suits(subject).then(|| self.root.superset(&Target { resource, alias, subject }, wanted))
+        self.has_attributes(subject).then(|| self.root.superset(&Table { resource, alias, subject }, wanted))
     }
 }
 
 impl Condition {
-    fn superset(&self, target: &Target<'_>, wanted: bool) -> String {
+    fn superset(&self, table: &Table<'_>, wanted: bool) -> String {
         let join = |parts: &[Self], is_and: bool| {
-            let parts: Vec<String> = parts.iter().map(|part| part.superset(target, wanted)).collect();
+            let parts: Vec<String> = parts.iter().map(|part| part.superset(table, wanted)).collect();
             format!("({})", parts.join(if is_and { " and " } else { " or " }))
         };
         match self {
             Self::All(parts) => join(parts, wanted),
             Self::Any(parts) => join(parts, !wanted),
-            Self::Not(inner) => inner.superset(target, !wanted),
-            Self::Test(..) => match self.exact(target) {
+            Self::Not(inner) => inner.superset(table, !wanted),
+            Self::Compare(..) => match self.exact(table) {
                 Some(sql) if wanted => format!("({sql})"),
                 Some(sql) => format!("(({sql}) is not true)"),
                 None => "true".into(),
@@ -39,50 +39,85 @@ impl Condition {
         }
     }
 
-    /// SQL that is true exactly when the test holds, where PostgreSQL and the evaluator agree.
-    fn exact(&self, target: &Target<'_>) -> Option<String> {
-        let Self::Test(test, _, left, right) = self else { return None };
-        let name = |column: &Column| format!("{}.{}", target.alias, column.quoted());
-        if let Some((field, values)) = self.membership(target.subject) {
-            let column = target.resource.column(field).filter(|column| column.kind != Kind::Json)?;
-            let options = values.iter().filter(|json| **json != "null").map(|json| constant(column, json));
-            let options = options.collect::<Option<Vec<String>>>()?.join(", ");
-            let wants_null = values.contains(&"null");
-            return match (*test == Test::In && right.column().is_some(), wants_null) {
-                (true, false) => Some(format!(
-                    "{}::{} @> array[{options}]::{1} and array_ndims({0}) = 1",
-                    name(column),
-                    column.base_type
-                )),
-                (true, true) => None,
-                (false, _) if options.is_empty() => Some(format!("{wants_null} and {} is null", name(column))),
-                (false, _) if column.is_array => None,
-                (false, _) => Some(format!("{0} in ({options}) or {wants_null} and {0} is null", name(column))),
+    /// SQL that is true exactly when the comparison holds, where PostgreSQL and the evaluator agree.
+    fn exact(&self, table: &Table<'_>) -> Option<String> {
+        let Self::Compare(operator, _, left, right) = self else { return None };
+        if let Some((field, values)) = self.membership(table.subject) {
+            let column = table.resource.column(field).filter(|column| column.kind != Kind::Json)?;
+            return if *operator == Operator::In && right.column().is_some() {
+                table.array_contains(column, &values)
+            } else {
+                table.is_one_of(column, &values)
             };
         }
+        table.comparison(*operator, left, right)
+    }
+}
+
+impl Table<'_> {
+    fn qualified(&self, column: &Column) -> String {
+        format!("{}.{}", self.alias, column.quoted())
+    }
+
+    fn array_contains(&self, column: &Column, values: &[&str]) -> Option<String> {
+        // `@>` never finds a null.
+        if values.contains(&"null") {
+            return None;
+        }
+        let name = self.qualified(column);
+        let constants = non_null_constants(column, values)?;
+        Some(format!("{name}::{0} @> array[{constants}]::{0} and array_ndims({name}) = 1", column.base_type))
+    }
+
+    fn is_one_of(&self, column: &Column, values: &[&str]) -> Option<String> {
+        let name = self.qualified(column);
+        let constants = non_null_constants(column, values)?;
+        let wants_null = values.contains(&"null");
+        if constants.is_empty() {
+            Some(format!("{wants_null} and {name} is null"))
+        } else if column.is_array {
+            None
+        } else {
+            Some(format!("{name} in ({constants}) or {wants_null} and {name} is null"))
+        }
+    }
+
+    /// Of a column with a constant, on either side.
+    fn comparison(&self, operator: Operator, left: &Operand, right: &Operand) -> Option<String> {
         let (field, other, is_left) = match (left.column(), right.column()) {
             (Some(field), _) => (field, right, true),
             (_, field) => (field?, left, false),
         };
-        let column = target.resource.column(field).filter(|column| !column.is_array)?;
-        let value = constant(column, other.constant(target.subject)?)?;
-        let column_sql =
-            if column.kind == Kind::Text { format!("{} collate \"C\"", name(column)) } else { name(column) };
+        let column = self.resource.column(field).filter(|column| !column.is_array)?;
+        let value = constant(column, other.constant(self.subject)?)?;
+        let column_sql = if column.kind == Kind::Text {
+            format!("{} collate \"C\"", self.qualified(column))
+        } else {
+            self.qualified(column)
+        };
         let (left, right) = if is_left { (column_sql, value) } else { (value, column_sql) };
-        match (test, column.kind) {
-            (Test::Less, Kind::Integer | Kind::Time) => Some(format!("{left} < {right}")),
-            (Test::LessOrEqual, Kind::Integer | Kind::Time) => Some(format!("{left} <= {right}")),
+        match (operator, column.kind) {
+            (Operator::Less, Kind::Integer | Kind::Time) => Some(format!("{left} < {right}")),
+            (Operator::LessOrEqual, Kind::Integer | Kind::Time) => Some(format!("{left} <= {right}")),
             // PostgreSQL orders NaN and the infinities; a record shows them as strings, which do not.
-            (Test::Less | Test::LessOrEqual, Kind::Decimal) => {
-                let operator = if *test == Test::Less { "<" } else { "<=" };
-                Some(format!("{left} {operator} {right} and {} not in ('NaN', 'Infinity', '-Infinity')", name(column)))
+            (Operator::Less | Operator::LessOrEqual, Kind::Decimal) => {
+                let sign = if operator == Operator::Less { "<" } else { "<=" };
+                Some(format!(
+                    "{left} {sign} {right} and {} not in ('NaN', 'Infinity', '-Infinity')",
+                    self.qualified(column)
+                ))
             }
-            (Test::Contains, Kind::Text) => Some(format!("strpos({left}, {right}) > 0")),
-            (Test::StartsWith, Kind::Text) => Some(format!("starts_with({left}, {right})")),
-            (Test::EndsWith, Kind::Text) => Some(format!("right({left}, length({right})) = {right}")),
+            (Operator::Contains, Kind::Text) => Some(format!("strpos({left}, {right}) > 0")),
+            (Operator::StartsWith, Kind::Text) => Some(format!("starts_with({left}, {right})")),
+            (Operator::EndsWith, Kind::Text) => Some(format!("right({left}, length({right})) = {right}")),
             _ => None,
         }
     }
+}
+
+fn non_null_constants(column: &Column, values: &[&str]) -> Option<String> {
+    let constants = values.iter().filter(|json| **json != "null").map(|json| constant(column, json));
+    Some(constants.collect::<Option<Vec<String>>>()?.join(", "))
 }
 
 /// The value as a SQL literal that the column can be compared with.

@@ -48,7 +48,7 @@ impl<'a> Value<'a> {
             Ok(integer) => Self::Integer(integer),
             Err(_) if was_string => Self::Text(text),
             Err(_) => match text.parse::<BigDecimal>() {
-                // Beyond what PostgreSQL stores, an exponent only buys work.
+                // Beyond what PostgreSQL stores, a larger exponent would only cost time.
                 Ok(decimal) if decimal.fractional_digit_count().unsigned_abs() <= 150_000 => Self::Decimal(decimal),
                 _ => Self::Other,
             },
