@@ -20,9 +20,13 @@ impl Doctor {
                 Level::Warning => "warning",
                 Level::Fault => "FAULT",
             };
-            faults += usize::from(level == Level::Fault);
+            if level == Level::Fault {
+                faults += 1;
+            }
             output::line(format!("{label:8}{topic:12}{}", output::printable(&message)));
-            remedy.iter().for_each(|remedy| output::line(format!("{:20}fix: {}", "", output::printable(remedy))));
+            if let Some(remedy) = remedy {
+                output::line(format!("{:20}fix: {}", "", output::printable(&remedy)));
+            }
         };
         output::with_progress("checking", doctor::examine(&self.file.load()?, &mut print)).await;
         ensure!(faults == 0, "found {faults} fault(s)");

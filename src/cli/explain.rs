@@ -9,7 +9,7 @@ use crate::access::{Credential, Identity, Resolver};
 use crate::auth::{self, Authenticator, Bearer, Presented};
 use crate::model::grant::Capability;
 use crate::model::{TenantId, UserId};
-use crate::records::{self, RecordError};
+use crate::records::{self, Explanation, RecordError};
 
 #[derive(clap::Args)]
 pub struct Explain {
@@ -69,12 +69,15 @@ impl Explain {
                 RecordError::Database(error) => anyhow!(error),
                 _ => anyhow!("the table is being altered; try again"),
             })?;
-        output::line(format!(
-            "{}: {}",
-            if explanation.allowed { "allowed" } else { "denied" },
-            output::printable(&explanation.reason)
-        ));
-        explanation.notes.iter().for_each(|note| output::line(format!("  {}", output::printable(note))));
+        print(&explanation);
         Ok(())
+    }
+}
+
+fn print(explanation: &Explanation) {
+    let verdict = if explanation.allowed { "allowed" } else { "denied" };
+    output::line(format!("{verdict}: {}", output::printable(&explanation.reason)));
+    for note in &explanation.notes {
+        output::line(format!("  {}", output::printable(note)));
     }
 }

@@ -31,18 +31,7 @@ impl Init {
         );
         let connection = Target::parse(&self.database_url)?.connect().await?;
         let draft = output::with_progress("reading the tables", install::draft(&connection.client)).await?;
-        let url = match std::env::var("ROWCAST_DATABASE_URL") {
-            Ok(url) if url == self.database_url => "# url is taken from ROWCAST_DATABASE_URL.".into(),
-            _ => format!("url = {}", toml::Value::from(self.database_url)),
-        };
-        let text = format!(
-            "# Written by `rowcast init`. Check each line that is marked as a guess.\n\n\
-             [database]\n{url}\n\n\
-             [auth]\n# A random secret. Put in the one that signs your application's JWTs, or set ROWCAST_JWT_SECRET.\n\
-             jwt_secret = \"{}\"\n{}",
-            super::random_secret(),
-            draft.rules
-        );
+        let text = file_text(&self.database_url, &draft.rules);
         if self.print {
             output::line(text.trim_end());
             return Ok(());
@@ -60,4 +49,19 @@ impl Init {
         ));
         Ok(())
     }
+}
+
+fn file_text(database_url: &str, rules: &str) -> String {
+    let url = match std::env::var("ROWCAST_DATABASE_URL") {
+        Ok(url) if url == database_url => "# url is taken from ROWCAST_DATABASE_URL.".into(),
+        _ => format!("url = {}", toml::Value::from(database_url)),
+    };
+    format!(
+        "# Written by `rowcast init`. Check each line that is marked as a guess.\n\n\
+         [database]\n{url}\n\n\
+         [auth]\n# A random secret. Put in the one that signs your application's JWTs, or set ROWCAST_JWT_SECRET.\n\
+         jwt_secret = \"{}\"\n{}",
+        super::random_secret(),
+        rules
+    )
 }

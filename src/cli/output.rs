@@ -31,22 +31,28 @@ pub fn printable(text: &str) -> String {
 pub fn rows<T: Serialize>(items: &[T]) -> Result<()> {
     let lines = items.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
     if !std::io::stdout().is_terminal() {
-        lines.iter().for_each(line);
+        for json in &lines {
+            line(json);
+        }
         return Ok(());
     }
     let objects =
         lines.iter().map(|json| serde_json::from_str(json)).collect::<Result<Vec<IndexMap<String, Value>>, _>>()?;
+    table(&objects);
+    Ok(())
+}
+
+fn table(objects: &[IndexMap<String, Value>]) {
     let Some(first) = objects.first() else {
         line("(none)");
-        return Ok(());
+        return;
     };
     let cell = |value: &Value| printable(value.as_str().unwrap_or("-"));
-    let mut table: Vec<Vec<String>> = vec![first.keys().map(|name| name.to_uppercase()).collect()];
-    table.extend(objects.iter().map(|object| object.values().map(cell).collect()));
+    let mut rows: Vec<Vec<String>> = vec![first.keys().map(|name| name.to_uppercase()).collect()];
+    rows.extend(objects.iter().map(|object| object.values().map(cell).collect()));
     let widths: Vec<usize> =
-        (0..first.len()).map(|column| table.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)).collect();
-    for row in table {
+        (0..first.len()).map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)).collect();
+    for row in rows {
         line(row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end());
     }
-    Ok(())
 }

@@ -7,15 +7,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use eventsource_stream::{Event, Eventsource};
 use futures_util::StreamExt;
-use reqwest::{RequestBuilder, StatusCode};
+use reqwest::{RequestBuilder, Response, StatusCode};
 use serde_json::json;
 
 use super::{ConfigFile, output, serve};
 use crate::model::row::{Row, member};
 
-/// The gateway speaks every 25 s.
-const SILENCE: Duration = Duration::from_secs(60);
-const PAUSE: Duration = Duration::from_millis(500);
+/// The gateway sends a keepalive every 25 s.
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const RETRY_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Tail {
@@ -49,21 +50,23 @@ enum End {
 
 impl Tail {
     pub async fn run(self) -> Result<()> {
-        let (stop, url) = (serve::stop_signal()?, self.events_url()?);
-        let client = reqwest::Client::builder().read_timeout(SILENCE).connect_timeout(SILENCE / 6).build()?;
-        let (mut cursor, mut last_trouble) = (self.last_event_id.clone().unwrap_or_default(), String::new());
+        let stop = serve::stop_signal()?;
+        let url = self.events_url()?;
+        let client = reqwest::Client::builder().read_timeout(READ_TIMEOUT).connect_timeout(CONNECT_TIMEOUT).build()?;
+        let mut cursor = self.last_event_id.clone().unwrap_or_default();
+        let mut last_reason = String::new();
         loop {
             let request = client.get(url.clone()).bearer_auth(self.token.trim()).header("last-event-id", &cursor);
             let began_at = cursor.clone();
-            let Some(End::Retry(trouble)) = stop.run_until_cancelled(follow(request, &mut cursor)).await.transpose()?
+            let Some(End::Retry(reason)) = stop.run_until_cancelled(follow(request, &mut cursor)).await.transpose()?
             else {
                 return Ok(());
             };
-            if trouble != last_trouble || cursor != began_at {
-                eprintln!("{}; trying {} again", output::printable(&trouble), url.origin().ascii_serialization());
+            if reason != last_reason || cursor != began_at {
+                eprintln!("{}; trying {} again", output::printable(&reason), url.origin().ascii_serialization());
             }
-            last_trouble = trouble;
-            tokio::time::sleep(PAUSE.mul_f64(0.5 + rand::random::<f64>())).await;
+            last_reason = reason;
+            tokio::time::sleep(RETRY_DELAY.mul_f64(0.5 + rand::random::<f64>())).await;
         }
     }
 
@@ -96,47 +99,54 @@ async fn follow(request: RequestBuilder, cursor: &mut String) -> Result<End> {
     let status = response.status();
     if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
         return Ok(End::Retry(format!("the gateway answered {status}")));
-    } else if response
-        .headers()
-        .get("content-type")
-        .is_none_or(|kind| !kind.as_bytes().starts_with(b"text/event-stream"))
-    {
+    }
+    if response.headers().get("content-type").is_none_or(|kind| !kind.as_bytes().starts_with(b"text/event-stream")) {
         let reply: serde_json::Value = response.json().await.unwrap_or_default();
         bail!("{status}: {}", output::printable(reply["message"].as_str().unwrap_or("that is not an event stream")));
     }
-    let (mut events, is_terminal) = (response.bytes_stream().eventsource(), std::io::stdout().is_terminal());
+    print_events(response, cursor).await
+}
+
+async fn print_events(response: Response, cursor: &mut String) -> Result<End> {
+    let mut events = response.bytes_stream().eventsource();
+    let is_terminal = std::io::stdout().is_terminal();
     while let Some(Ok(event)) = events.next().await {
         let data = Row::from_object(&event.data).context("an event's data is not a JSON object")?;
-        let has_id = !event.event.starts_with("stream.");
-        match event.event.as_str() {
-            "stream.ready" if data.get("resumed") == Some("false") => {
-                if !cursor.is_empty() {
-                    eprintln!("could not resume, so events may have been missed");
-                }
-                *cursor = data.text("last_event_id").unwrap_or_default().into();
-            }
-            "stream.reset" => *cursor = data.text("resume_after_event_id").unwrap_or_default().into(),
-            "stream.checkpoint" => {
-                *cursor = event.id;
-                continue;
-            }
-            _ if has_id => cursor.clone_from(&event.id),
-            _ => {}
+        advance_cursor(cursor, &event, &data);
+        if event.event == "stream.checkpoint" {
+            continue;
         }
-        let line = match is_terminal {
-            true => output::printable(&describe(&event, &data)),
-            false => format!(
-                r#"{{"event":{},"id":{},"data":{}}}"#,
-                json!(event.event),
-                json!(has_id.then_some(&event.id)),
-                event.data
-            ),
-        };
+        let line = if is_terminal { output::printable(&describe(&event, &data)) } else { json_line(&event) };
         if writeln!(std::io::stdout(), "{line}").is_err() {
             return Ok(End::OutputClosed);
         }
     }
     Ok(End::Retry("the stream ended".into()))
+}
+
+/// Whether it is about the stream itself. The parser gives such an event the id of the one before.
+fn is_control(event: &Event) -> bool {
+    event.event.starts_with("stream.")
+}
+
+fn advance_cursor(cursor: &mut String, event: &Event, data: &Row) {
+    match event.event.as_str() {
+        "stream.ready" if data.get("resumed") == Some("false") => {
+            if !cursor.is_empty() {
+                eprintln!("could not resume, so events may have been missed");
+            }
+            *cursor = data.text("last_event_id").unwrap_or_default().into();
+        }
+        "stream.reset" => *cursor = data.text("resume_after_event_id").unwrap_or_default().into(),
+        "stream.checkpoint" => cursor.clone_from(&event.id),
+        _ if is_control(event) => {}
+        _ => cursor.clone_from(&event.id),
+    }
+}
+
+fn json_line(event: &Event) -> String {
+    let id = if is_control(event) { None } else { Some(&event.id) };
+    format!(r#"{{"event":{},"id":{},"data":{}}}"#, json!(event.event), json!(id), event.data)
 }
 
 /// Such as `17:02:11  updated  groceries/1  by Sam  checked=true`.
@@ -148,7 +158,9 @@ fn describe(event: &Event, data: &Row) -> String {
         return format!("{time}  {}  {}", event.event, event.data);
     };
     let mut line = format!("{time}  {verb:7}  {}", data.text("path").unwrap_or_default());
-    line.extend(data.text("actor_name").or(data.text("actor")).map(|actor| format!("  by {actor}")));
+    if let Some(actor) = data.text("actor_name").or(data.text("actor")) {
+        line += &format!("  by {actor}");
+    }
     let record = data.get("record").unwrap_or_default();
     match data.get("changed_fields").and_then(|names| serde_json::from_str::<Vec<String>>(names).ok()) {
         Some(names) => {

@@ -56,13 +56,8 @@ impl Token {
         let installed = self.file.open().await?;
         match self.action {
             Action::Create { tenant, user, name, expires_in, read, write } => {
-                let targets = read
-                    .into_iter()
-                    .map(|target| (target, Capability::Read))
-                    .chain(write.into_iter().map(|target| (target, Capability::Write)));
-                let permissions: Vec<Permission> = targets
-                    .map(|(target, capability)| Permission { target, effect: Effect::Allow, capability, filter: None })
-                    .collect();
+                let permissions: Vec<Permission> =
+                    allows(read, Capability::Read).chain(allows(write, Capability::Write)).collect();
                 let expires_at = expires_in.map(|span| jiff::Timestamp::now().checked_add(span)).transpose()?;
                 let made = installed
                     .manager(&tenant)
@@ -83,4 +78,8 @@ impl Token {
         }
         Ok(())
     }
+}
+
+fn allows(targets: Vec<String>, capability: Capability) -> impl Iterator<Item = Permission> {
+    targets.into_iter().map(move |target| Permission { target, effect: Effect::Allow, capability, filter: None })
 }

@@ -22,10 +22,12 @@ impl Uninstall {
             "this drops Rowcast's triggers and its schema, with every user, grant and token in it; add --yes to go ahead"
         );
         let connection = Database::new(&self.file.load()?.database)?.direct.connect().await?;
-        output::line(match output::with_progress("uninstalling", install::uninstall(&connection.client)).await? {
-            true => "removed the triggers and the rowcast schema",
-            false => "Rowcast is not installed in this database: nothing changed",
-        });
+        let was_installed = output::with_progress("uninstalling", install::uninstall(&connection.client)).await?;
+        if was_installed {
+            output::line("removed the triggers and the rowcast schema");
+        } else {
+            output::line("Rowcast is not installed in this database: nothing changed");
+        }
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use heck::ToSnakeCase;
 
 /// Each list is in order of preference.
-pub const TENANTS: [&str; 12] = [
+pub const TENANT_COLUMNS: [&str; 12] = [
     "tenant_id",
     "tenant",
     "household_id",
@@ -17,10 +17,11 @@ pub const TENANTS: [&str; 12] = [
     "account_id",
     "group_id",
 ];
-pub const OWNERS: [&str; 7] =
+pub const OWNER_COLUMNS: [&str; 7] =
     ["owner_id", "owner", "created_by", "created_by_id", "creator_id", "author_id", "user_id"];
-pub const PEOPLE: [&str; 8] = ["users", "user", "auth_user", "people", "person", "app_user", "members", "accounts"];
-pub const DISPLAY_NAMES: [&str; 4] = ["display_name", "name", "full_name", "username"];
+pub const USER_TABLES: [&str; 8] =
+    ["users", "user", "auth_user", "people", "person", "app_user", "members", "accounts"];
+pub const DISPLAY_NAME_COLUMNS: [&str; 4] = ["display_name", "name", "full_name", "username"];
 
 /// Found anywhere in a name, and found only as a whole word.
 const SECRET_PARTS: [&str; 9] =

@@ -11,7 +11,7 @@ use crate::model::catalog::Kind;
 
 pub struct Table {
     /// As SQL on the search path spells it.
-    pub spelt: String,
+    pub sql_name: String,
     pub name: String,
     pub shape: Shape,
     pub key: Vec<Text>,
@@ -19,7 +19,7 @@ pub struct Table {
     pub foreign_keys: Vec<ForeignKey>,
 }
 
-/// A table's name and the reason.
+/// A table's name, and why it was left out.
 pub type Skipped = (String, String);
 
 impl Table {
@@ -30,44 +30,51 @@ impl Table {
     }
 
     /// The first of these snake_case names that it has, in any case style.
-    pub fn first_of(&self, wanted: &[&str]) -> Option<&Text> {
+    pub fn find_column(&self, wanted: &[&str]) -> Option<&Text> {
         let plain = self.shape.columns.iter().map(|column| &column.name).filter(|name| self.column(name).is_some());
         wanted.iter().find_map(|wanted| plain.clone().find(|name| names::words(name).join("_") == *wanted))
     }
 }
 
-pub async fn tables(client: &Client) -> Result<(Vec<Table>, Vec<Skipped>)> {
-    let sql = "select c.oid::regclass::text, relname::text, pg_has_role(relowner, 'usage')
+pub async fn read(client: &Client) -> Result<(Vec<Table>, Vec<Skipped>)> {
+    let sql =
+        "select c.oid::regclass::text as sql_name, relname::text as name, pg_has_role(relowner, 'usage') as is_owned
                from pg_class c join pg_namespace n on n.oid = relnamespace
                where relkind in ('r', 'p', 'v', 'm', 'f') and not relispartition
                    and nspname not in ('information_schema', 'rowcast') and not starts_with(nspname, 'pg_')
                order by 1";
     let (mut tables, mut skipped) = (Vec::new(), Vec::new());
     for row in client.query_typed(sql, &[]).await? {
-        let (spelt, name, is_owned): (String, String, bool) = (row.get(0), row.get(1), row.get(2));
-        let found = match names::reason_to_skip(&name) {
-            _ if !is_owned => Err("this role does not own it".into()),
-            Some(reason) => Err(reason.into()),
-            None => find_table(client, &spelt).await.map_err(|error| error.to_string()),
+        let sql_name: String = row.get("sql_name");
+        let name: String = row.get("name");
+        let is_owned: bool = row.get("is_owned");
+        let found = if !is_owned {
+            Err("this role does not own it".into())
+        } else if let Some(reason) = names::reason_to_skip(&name) {
+            Err(reason.into())
+        } else {
+            find_table(client, &sql_name).await.map_err(|error| error.to_string())
         };
         let shape = match found {
             Ok(shape) => shape,
             Err(reason) => {
-                skipped.push((spelt, reason));
+                skipped.push((sql_name, reason));
                 continue;
             }
         };
         let (indexes, foreign_keys) = shape::constraints(client, shape.oid).await?;
-        let table = Table { spelt: spelt.clone(), name, shape, key: Vec::new(), has_primary_key: false, foreign_keys };
-        match key(&table, &indexes) {
+        let table =
+            Table { sql_name: sql_name.clone(), name, shape, key: Vec::new(), has_primary_key: false, foreign_keys };
+        match choose_key(&table, &indexes) {
             Ok((key, has_primary_key)) => tables.push(Table { key, has_primary_key, ..table }),
-            Err(reason) => skipped.push((spelt, reason.into())),
+            Err(reason) => skipped.push((sql_name, reason.into())),
         }
     }
     Ok((tables, skipped))
 }
 
-fn key(table: &Table, indexes: &[Index]) -> Result<(Vec<Text>, bool), &'static str> {
+/// The columns of the best unique index, and whether that is the primary key.
+fn choose_key(table: &Table, indexes: &[Index]) -> Result<(Vec<Text>, bool), &'static str> {
     let columns = |index: &Index| -> Option<Vec<Text>> {
         let is_usable = |name: &Text| table.column(name).is_some_and(|column| !column.nullable);
         index.columns.iter().map(|name| name.clone().filter(is_usable)).collect()
