@@ -91,7 +91,7 @@ impl Principal {
         from_file.chain(&self.grants).map(|rule| &**rule)
     }
 
-    /// Whether the user or the token is gone. Expiry does not count here, since it depends on the clock and not on the log.
+    /// Whether the user or the token is gone. Expiry is left out, since it goes by the clock and not by the log.
     pub fn revocation(&self, credential: Credential) -> Option<Revocation> {
         if !self.is_user {
             return Some(Revocation::UserRemoved);
@@ -175,5 +175,34 @@ impl Principal {
 
     pub fn token_subject(&self) -> Option<Subject> {
         self.identity.token.as_ref().map(Subject::token)
+    }
+}
+
+#[cfg(test)]
+impl Principal {
+    /// The user `sam` of the group `cooks`, with these grants in the form of [`crate::model::fixtures::grant`].
+    pub fn sam(rules: &Rules, grants: &[&str]) -> Self {
+        use crate::model::fixtures;
+
+        Self {
+            identity: Identity { tenant: "maple".into(), user: "sam".into(), token: None },
+            is_user: true,
+            is_superuser: false,
+            attributes: Arc::new(fixtures::row(serde_json::json!({"id": "sam", "email": null}))),
+            subjects: vec![Subject::everyone(), "users/sam".into(), "groups/cooks".into()],
+            grants: grants.iter().map(|text| rules.rule(fixtures::grant(text))).collect(),
+            granted_resources: Vec::new(),
+            sessions_ended_at: None,
+            token_exists: false,
+            token_expires_at: None,
+        }
+    }
+
+    /// The same user, through the personal access token `t`.
+    pub fn with_token(mut self) -> Self {
+        self.identity.token = Some("t".into());
+        self.subjects.push("tokens/t".into());
+        self.token_exists = true;
+        self
     }
 }

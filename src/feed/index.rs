@@ -174,10 +174,186 @@ fn grant_terms(authorizer: &Authorizer, decider: &Resource) -> Option<Vec<FieldT
     Some(terms)
 }
 
-/// The values that the client's own filter asks for. A child's are of no use, as its changes are looked up by its parent.
+/// The values that the client's own filter asks for. A child may be looked up by its parent's values, not its own.
 fn client_filter_terms(authorizer: &Authorizer, resource: &Resource) -> Option<Vec<FieldTerm>> {
     if resource.parent().is_some() {
         return None;
     }
     authorizer.subscription.filter.as_ref()?.compiled.terms(&authorizer.principal.attributes)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::access::{Credential, Principal, decide};
+    use crate::feed::subscription::Subscription;
+    use crate::model::cursor::Feed;
+    use crate::model::entry::{AccessContext, Link, Reset};
+    use crate::model::fixtures::{body, catalog, change, link};
+    use crate::model::grant::{AccessChange, Capability, Notice};
+    use crate::model::interned::Interned;
+
+    fn sam(grants: &[&str]) -> Authorizer {
+        let rules = Arc::new(Rules::new(1, catalog()));
+        let principal = Arc::new(Principal::sam(&rules, grants));
+        let subscription = Subscription { feed: Feed::Record, resources: None, filter: None, side_effects: false };
+        Authorizer::new(rules, principal, Credential::Stored, subscription)
+    }
+
+    fn project(owner: &str, assignee: &str, grants: &[&str]) -> Interned<Link> {
+        link("project/1", json!({"owner": owner, "assignee": assignee, "status": "open"}), grants)
+    }
+
+    fn created(chain: &[Interned<Link>]) -> Body {
+        body(change(&[], chain))
+    }
+
+    fn access_change(subject: &str) -> Interned<AccessChange> {
+        Interned::new([(subject.into(), Notice::default())].into())
+    }
+
+    fn is_candidate(authorizer: &Authorizer, body: &Body) -> bool {
+        let mut index = Index::default();
+        index.insert(0, authorizer);
+        let mut candidates = Vec::new();
+        index.find_candidates(&authorizer.rules, body, &mut candidates);
+        !candidates.is_empty()
+    }
+
+    #[test]
+    fn a_private_record_finds_its_owner_and_those_it_is_granted_to() {
+        let finds = |record| is_candidate(&sam(&[]), &created(&[record]));
+        assert!(finds(project("sam", "kim", &[])));
+        assert!(finds(project("kim", "kim", &["allow read project/1 groups/cooks"])));
+        assert!(!finds(project("kim", "sam", &[])));
+        assert!(!finds(project("kim", "kim", &["allow read project/1 users/alex", "deny read project/1 users/sam"])));
+    }
+
+    #[test]
+    fn a_superuser_is_found_for_every_record_that_they_subscribe_to() {
+        let mut superuser = sam(&[]);
+        Arc::make_mut(&mut superuser.principal).is_superuser = true;
+        let others = created(&[project("kim", "kim", &[])]);
+        assert!(is_candidate(&superuser, &others));
+        superuser.subscription.resources = Some(vec!["note".into()]);
+        assert!(!is_candidate(&superuser, &others));
+    }
+
+    #[test]
+    fn a_filtered_grant_is_found_by_its_value_on_either_side_of_a_change() {
+        let assignee = sam(&["allow read project users/sam assignee == subject.id"]);
+        let finds =
+            |old, new| is_candidate(&assignee, &body(change(&[project("kim", old, &[])], &[project("kim", new, &[])])));
+        assert!(finds("sam", "alex"));
+        assert!(finds("alex", "sam"));
+        assert!(!finds("alex", "kim"));
+    }
+
+    #[test]
+    fn a_clients_filter_narrows_a_grant_on_the_whole_resource() {
+        let mut reader = sam(&["allow read project users/sam"]);
+        reader.subscription.set_filter(reader.rules.resource("project").unwrap(), "assignee == 'alex'").unwrap();
+        assert!(is_candidate(&reader, &created(&[project("kim", "alex", &[])])));
+        assert!(!is_candidate(&reader, &created(&[project("kim", "kim", &[])])));
+    }
+
+    #[test]
+    fn a_clients_filter_on_a_child_is_not_applied_to_its_parent() {
+        let mut reader = sam(&["allow read project users/sam"]);
+        reader.subscription.set_filter(reader.rules.resource("task").unwrap(), "assignee == 'alex'").unwrap();
+        let task = link("task/1", json!({"assignee": "alex"}), &[]);
+        assert!(is_candidate(&reader, &created(&[task, project("kim", "kim", &[])])));
+    }
+
+    #[test]
+    fn grants_that_let_nobody_in_add_no_candidate() {
+        for grant in ["allow read * tokens/t", "deny read * users/sam", "allow read * users/sam no_such_column == 1"] {
+            assert!(!is_candidate(&sam(&[grant]), &created(&[project("kim", "kim", &[])])), "{grant}");
+        }
+    }
+
+    #[test]
+    fn whoever_may_read_a_record_is_a_candidate() {
+        let filters = [
+            "",
+            " assignee == subject.id",
+            " assignee != subject.id",
+            " assignee in ['alex', 'sam']",
+            " assignee == null",
+            " assignee == 'alex' || status == 'open'",
+            " assignee == 'alex' || status.startsWith('o')",
+            " assignee == 'alex' && status == 'open'",
+        ];
+        let mut readable = 0;
+        for target in ["*", "project", "project/1", "note"] {
+            for filter in filters {
+                let reader = sam(&[&format!("allow read {target} groups/cooks{filter}")]);
+                for chain in chains() {
+                    if decide(&reader.rules, &reader.principal, &chain, Capability::Read).permits() {
+                        readable += 1;
+                        assert!(is_candidate(&reader, &created(&chain)), "{target}{filter}: {chain:?}");
+                    }
+                }
+            }
+        }
+        assert!(readable > 100);
+    }
+
+    /// Each kind of record, with its fields unlike its parent's in every way.
+    fn chains() -> Vec<Vec<Interned<Link>>> {
+        let rows = [json!("sam"), json!("alex"), json!(null)]
+            .map(|assignee| json!({"owner": "kim", "assignee": assignee, "status": "open"}));
+        let mut chains = Vec::new();
+        for above in &rows {
+            let project = link("project/1", above.clone(), &[]);
+            chains.push(vec![project.clone()]);
+            for own in &rows {
+                chains.extend(["task/1", "note/1"].map(|child| vec![link(child, own.clone(), &[]), project.clone()]));
+            }
+        }
+        chains
+    }
+
+    #[test]
+    fn someone_given_rights_by_the_changes_own_transaction_is_found() {
+        let mut change = change(&[], &[project("kim", "kim", &[])]);
+        change.access =
+            Some(Interned::new(AccessContext { own: Some(access_change("users/sam")), racing: Vec::new() }));
+        assert!(is_candidate(&sam(&[]), &body(change)));
+    }
+
+    #[test]
+    fn an_access_change_finds_its_subjects_and_a_reset_finds_all() {
+        let finds = |body| is_candidate(&sam(&[]), &body);
+        assert!(finds(Body::Access(access_change("groups/cooks"))));
+        assert!(!finds(Body::Access(access_change("users/kim"))));
+        assert!(finds(Body::Reset { reason: Reset::BulkChange, resources: Vec::new() }));
+        assert!(finds(Body::Catalog { version: 2, refetch: Vec::new() }));
+    }
+
+    #[test]
+    fn a_parents_change_finds_all_only_if_some_descendant_does_not_inherit() {
+        let finds = |chain: &[Interned<Link>]| {
+            is_candidate(&sam(&[]), &Body::Descendants { parent: Interned::new(change(chain, chain)), moved: true })
+        };
+        assert!(finds(&[project("kim", "kim", &[])]));
+        assert!(!finds(&[link("task/1", json!({}), &[]), project("kim", "kim", &[])]));
+    }
+
+    #[test]
+    fn removing_a_subscriber_leaves_the_others_and_nothing_of_its_own() {
+        let reader = sam(&["allow read project users/sam"]);
+        let mut index = Index::default();
+        let keys = [0, 1].map(|id| index.insert(id, &reader));
+        index.remove(0, &keys[0]);
+        let mut candidates = Vec::new();
+        index.find_candidates(&reader.rules, &created(&[project("kim", "kim", &[])]), &mut candidates);
+        assert_eq!(candidates, [1]);
+        index.remove(1, &keys[1]);
+        assert!(index.subscribers.is_empty());
+    }
 }

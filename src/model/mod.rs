@@ -5,6 +5,8 @@ pub mod config;
 pub mod cursor;
 pub mod directory;
 pub mod entry;
+#[cfg(test)]
+pub mod fixtures;
 pub mod grant;
 mod ids;
 pub mod interned;
