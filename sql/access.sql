@@ -15,7 +15,7 @@ create or replace function rowcast.check_user(tenant text, id text) returns void
 begin
     -- While a change to the directory awaits the sequencer, the user may be in it.
     if not exists (select from rowcast.users u where u.tenant = check_user.tenant and u.id = check_user.id)
-        and rowcast.unlisted() = '{}'
+        and rowcast.pending_directory(tenant) = '{}'
     then
         raise no_data_found using
             message = format('tenant %L has no user %L', tenant, id), hint = 'Call rowcast.put_user first, or list them in [directory].';
@@ -92,28 +92,47 @@ begin
     return found;
 end $$;
 
--- The id as a record would show it, so that an upper-case uuid cannot make a deny miss.
-create or replace function rowcast.record_id(target rowcast.resources, id text, out canonical text, out existed boolean)
-language plpgsql set timezone = 'UTC' set datestyle = 'ISO' set bytea_output = 'hex' as $$
+-- Every rule about a grant's form, for the file's grants as for the others. It returns the target's resource.
+create or replace function rowcast.check_grant(effect text, subject text, target text, capability text, filter text)
+returns rowcast.resources language plpgsql stable as $$
 declare
-    is_composite boolean := cardinality(target.key_columns) > 1;
-    parts text[] := case when is_composite then string_to_array(id, ',') else array[id] end;
-    conditions text[];
+    resource rowcast.resources;
 begin
-    if cardinality(parts) <> cardinality(target.key_columns) then
-        raise invalid_text_representation;
+    if subject is null or subject !~ '^(everyone|(users|groups|tokens)/.+)$' or octet_length(subject) > 520 then
+        raise invalid_parameter_value using column = 'subject',
+            message = format('subject %L is not everyone, users/ID, groups/ID or tokens/ID', subject);
+    elsif capability is null or capability not in ('read', 'write') then
+        raise invalid_parameter_value using message = format('capability %L is not read or write', capability);
+    elsif octet_length(filter) > 4096 then
+        raise invalid_parameter_value using message = 'the filter is longer than 4096 bytes';
+    elsif target = '*' then
+        return resource;
     end if;
-    for n in 1 .. cardinality(parts) loop
-        if is_composite then
-            parts[n] := replace(replace(parts[n], '%2C', ','), '%25', '%');
-        end if;
-        conditions[n] := format('%I = %L::%s', target.key_columns[n], parts[n], target.key_types[n]);
-        execute format('select to_json(%L::%s) #>> ''{}''', parts[n], target.key_types[n]) into canonical;
-        parts[n] := case when is_composite then replace(replace(canonical, '%', '%25'), ',', '%2C') else canonical end;
-    end loop;
-    canonical := array_to_string(parts, ',');
-    execute format('select exists (select from %s where %s)', target.relation, array_to_string(conditions, ' and '))
-    into existed;
+
+    select * into resource from rowcast.resources r where r.name = split_part(target, '/', 1) and r.is_served;
+    if not found then
+        raise invalid_parameter_value using column = 'target',
+            message = format('target %L names an unknown resource', target),
+            hint = format('A target is *, RESOURCE or RESOURCE/ID. The resources are: %s.',
+                (select string_agg(r.name, ', ' order by r.name) from rowcast.resources r where r.is_served));
+    elsif resource.inherits and effect = 'allow' and subject not like 'tokens/%' then
+        raise invalid_parameter_value using column = 'target',
+            message = format('%s inherits access from its parent, so an allow on it would do nothing', resource.name),
+            hint = 'Allow the parent, or set inherit = false on the resource.';
+    end if;
+    return resource;
+end $$;
+
+create or replace function rowcast.check_file_grant(place integer, effect text, subject text, target text)
+returns void language plpgsql stable as $$
+declare
+    advice text;
+    key text;
+begin
+    perform rowcast.check_grant(effect, subject, target, 'read', null);
+exception when invalid_parameter_value then
+    get stacked diagnostics advice = pg_exception_hint, key = column_name;
+    raise invalid_parameter_value using message = rtrim(format('grants[%s].%s: %s. %s', place, key, sqlerrm, advice));
 end $$;
 
 create or replace function rowcast.add_grant(
@@ -127,44 +146,47 @@ declare
     grant_id text;
 begin
     perform rowcast.check_id('tenant', tenant);
-    if subject is null or subject !~ '^(everyone|(users|groups|tokens)/.+)$' or octet_length(subject) > 520 then
-        raise invalid_parameter_value using
-            message = format('subject %L is not everyone, users/ID, groups/ID or tokens/ID', subject);
-    elsif subject like 'tokens/%'
-        and not exists (select from rowcast.tokens t where t.id = substr(subject, 8) and t.tenant = tenant) then
+    resource := rowcast.check_grant(effect, subject, target, capability, filter);
+    if subject like 'tokens/%'
+        and not exists (select from rowcast.tokens t where t.id = substr(subject, 8) and t.tenant = tenant)
+    then
         raise invalid_parameter_value using message = format('subject %L is not a token of tenant %L', subject, tenant);
-    elsif capability is null or capability not in ('read', 'write') then
-        raise invalid_parameter_value using message = format('capability %L is not read or write', capability);
-    elsif octet_length(filter) > 4096 then
-        raise invalid_parameter_value using message = 'the filter is longer than 4096 bytes';
-    end if;
-
-    if target is distinct from '*' then
-        select * into resource from rowcast.resources r where r.name = split_part(target, '/', 1);
-        if not found then
-            raise invalid_parameter_value using
-                message = format('target %L names an unknown resource', target),
-                hint = format('A target is *, RESOURCE or RESOURCE/ID. The resources are: %s.',
-                    (select string_agg(r.name, ', ' order by r.name) from rowcast.resources r));
-        elsif resource.inherits and effect = 'allow' and subject not like 'tokens/%' then
-            raise invalid_parameter_value using
-                message = format('%s inherits access from its parent, so an allow on it would do nothing', resource.name),
-                hint = 'Allow the parent, or set inherit = false on the resource.';
-        end if;
     end if;
     if record_id is not null then
         perform rowcast.check_id('the target''s record id', record_id);
-        begin
-            select * into record_id, existed from rowcast.record_id(resource, record_id);
-        exception when data_exception then
+        record_id := rowcast.canonical_id(resource, record_id);
+        if record_id is null then
             raise invalid_parameter_value using message = format('target %L does not end in a valid id', target);
-        end;
+        end if;
+        existed := rowcast.record_exists(resource, record_id, tenant);
     end if;
 
     insert into rowcast.grants (tenant, subject, resource, record, effect, capability, filter, record_existed)
     values (tenant, subject, resource.name, record_id, effect, capability, filter, existed)
     returning id into grant_id;
     return grant_id;
+end $$;
+
+-- Lifts a suspension: the allow then opens whichever record has its id now. False if it was not suspended.
+create or replace function rowcast.resume(grant_id text) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    suspended rowcast.live_grants := (select g from rowcast.live_grants g where id = grant_id and is_suspended);
+    resource rowcast.resources := (select r from rowcast.resources r where name = suspended.resource);
+begin
+    if suspended.id is null then
+        return false;
+    elsif suspended.record is not null and resource.trusted_since = rowcast.never() then
+        raise invalid_parameter_value using
+            message = format('%s is not being watched, so its allows stay suspended', resource.name),
+            hint = 'Run `rowcast migrate` first.';
+    end if;
+    update rowcast.grants
+    set is_suspended = false, made_id = default, record = suspended.record,
+        record_existed = suspended.record is not null and rowcast.record_exists(resource, suspended.record, tenant)
+    where id = grant_id;
+    delete from rowcast.grant_updates where id = grant_id;
+    return true;
 end $$;
 
 create or replace function rowcast.allow(

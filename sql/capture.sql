@@ -1,62 +1,92 @@
+-- What every trigger shares. Each table's own function comes from templates/capture_trigger.sql.
+
 -- Takes the gate in shared mode until the commit. That fails only while the sequencer holds or
 -- awaits it, which is when it sleeps. Busy writers so skip NOTIFY and keep their group commit.
 create or replace function rowcast.must_notify() returns boolean language sql volatile
 return rowcast.notifies() and not pg_try_advisory_xact_lock_shared(1919907683, 1);
 
--- `migrate` also pins the settings that `to_json` follows, on this and on `capture_watched`.
-create or replace function rowcast.capture() returns trigger language plpgsql security definer
-set search_path = pg_catalog, pg_temp as $$
+-- The tenant that a statement's rows have in common so far, or empty if they have none.
+create or replace function rowcast.common_tenant(so_far text, old_tenant text, new_tenant text) returns text
+language sql immutable
+return case
+    when coalesce(so_far, old_tenant, new_tenant) = coalesce(old_tenant, new_tenant)
+        and coalesce(old_tenant = new_tenant, true)
+    then coalesce(old_tenant, new_tenant) else '' end;
+
+-- The query that makes a trigger's images after its own has failed. Each row of `columns` has a column's name and
+-- an expression for each attempt. A column that is gone, and any column at the last attempt, is sent as unknown.
+create or replace function rowcast.fallback_query(relation oid, level text, transition text, attempt integer, columns text[])
+returns text language plpgsql as $$
+declare
+    parts text[] := '{}';
 begin
-    -- PostgreSQL prepares every expression again in every transaction, so each case has only its own.
-    if tg_op = 'INSERT' then
-        insert into rowcast.outbox (op, source, relation, actor, origin, new)
-        values ('I', tg_argv[0], tg_relid, current_setting('rowcast.actor', true), current_setting('rowcast.origin', true),
-            to_json(new));
-    elsif tg_op = 'UPDATE' then
-        insert into rowcast.outbox (op, source, relation, actor, origin, old, new, seen)
-        values ('U', tg_argv[0], tg_relid, current_setting('rowcast.actor', true), current_setting('rowcast.origin', true),
-            to_json(old), to_json(new), pg_current_snapshot());
-    else
-        insert into rowcast.outbox (op, source, relation, actor, origin, old)
-        values (
-            case when tg_op = 'DELETE' and current_setting('rowcast.updating', true) = tg_argv[0] then 'M' else tg_op end::"char",
-            tg_argv[0], tg_relid, current_setting('rowcast.actor', true), current_setting('rowcast.origin', true),
-            to_json(old));
-    end if;
-    if rowcast.must_notify() then
-        notify rowcast_outbox;
-    end if;
-    return null;
+    for n in 1 .. coalesce(array_length(columns, 1), 0) loop
+        begin
+            -- It throws for a missing column and, unlike a query of the catalog, sees past the writer's snapshot.
+            perform has_column_privilege(relation, columns[n][1], 'select');
+            parts[n] := coalesce(columns[n][attempt + 1], $sql$'#' || gen_random_uuid()$sql$);
+        exception when undefined_column then
+            parts[n] := $sql$'#'$sql$;
+        end;
+    end loop;
+    return format($sql$select image, image, '' from (select '!' || row(%s)::text as image from %s t offset 0) made$sql$,
+        array_to_string(parts, ', '), case level when 'ROW' then '(select ($1).*)' else transition end);
 end $$;
 
--- An update that crosses partitions fires as a delete and an insert. This tells it from a real delete.
-create or replace function rowcast.mark_update() returns trigger language plpgsql as $$
-begin
-    perform pg_catalog.set_config('rowcast.updating', case when tg_when = 'BEFORE' then tg_argv[0] else '' end, true);
-    return null;
-end $$;
+create or replace function rowcast.is_sequencer() returns boolean language sql stable
+return coalesce(current_setting('rowcast.sequencer', true) = 'on', false);
 
 create or replace function rowcast.capture_access() returns trigger language plpgsql security definer
 set search_path = pg_catalog, pg_temp set timezone = 'UTC'
 as $$
 declare
     image jsonb := coalesce(to_jsonb(new), to_jsonb(old));
+    images text[] := array_remove(array[(to_jsonb(old) - 'digest')::text, (to_jsonb(new) - 'digest')::text], null);
 begin
-    if current_setting('rowcast.sequencer', true) = 'on' or to_jsonb(new) = to_jsonb(old) then
+    if rowcast.is_sequencer() or to_jsonb(new) = to_jsonb(old) then
         return null;
-    elsif to_jsonb(old) -> 'is_listed' = 'true' then
+    elsif to_jsonb(old) -> 'is_listed' = 'true' and current_setting('rowcast.truncating', true) is distinct from 'on' then
         raise invalid_parameter_value using
             message = format('that row of %s comes from [directory]', tg_table_name),
             hint = 'Change the application''s own tables.';
     end if;
-    insert into rowcast.outbox (op, source, old, new, seen, tenant)
-    values (tg_op::"char", tg_table_name, to_jsonb(old) - 'digest', to_jsonb(new) - 'digest', pg_current_snapshot(), image ->> 'tenant');
+    if tg_table_name = 'grants' and tg_op <> 'INSERT' then
+        insert into rowcast.revoked_grants select old.*;
+    end if;
+    insert into rowcast.outbox (op, access_table, images, bytes, tenant)
+    values (tg_op::"char", tg_table_name, images, octet_length(array_to_string(images, '')), image ->> 'tenant');
     insert into rowcast.access_marks (tenant, subject)
     values (image ->> 'tenant', case when image ->> 'record' is null then tg_argv[0] || (image ->> tg_argv[1]) end);
     if rowcast.must_notify() then
         notify rowcast_outbox;
     end if;
     return null;
+end $$;
+
+-- Has the sequencer list the whole directory again, and requests wait for that.
+create or replace function rowcast.refresh_directory() returns void language sql as $$
+    insert into rowcast.outbox (op) values ('R');
+    insert into rowcast.change_marks (source, tenant) values ('', '');
+$$;
+
+-- A truncate fires no row trigger, so the rows are deleted first, and each is revoked like any other.
+create or replace function rowcast.delete_before_truncate() returns trigger language plpgsql security definer
+set search_path = pg_catalog, pg_temp as $$
+begin
+    perform set_config('rowcast.truncating', 'on', true);
+    execute format('delete from rowcast.%I', tg_table_name);
+    perform set_config('rowcast.truncating', '', true);
+    perform rowcast.refresh_directory();
+    return null;
+end $$;
+
+-- An updated grant counts as revoked and made again.
+create or replace function rowcast.stamp_grant() returns trigger language plpgsql as $$
+begin
+    if not rowcast.is_sequencer() and new is distinct from old then
+        new.made_xid := pg_catalog.pg_current_xact_id();
+    end if;
+    return new;
 end $$;
 
 do $$
@@ -70,11 +100,16 @@ begin
         ) as tables (name, prefix, subject)
     loop
         execute format(
-            'create or replace trigger capture after insert or update or delete on rowcast.%I for each row '
-            'execute function rowcast.capture_access(%L, %L)', watched.name, watched.prefix, watched.subject);
-        execute format('alter table rowcast.%I enable always trigger capture', watched.name);
+            'create or replace trigger capture after insert or update or delete on rowcast.%1$I for each row '
+            'execute function rowcast.capture_access(%2$L, %3$L);'
+            'create or replace trigger capture_truncate before truncate on rowcast.%1$I '
+            'execute function rowcast.delete_before_truncate();'
+            'alter table rowcast.%1$I enable always trigger capture, enable always trigger capture_truncate',
+            watched.name, watched.prefix, watched.subject);
     end loop;
 end $$;
+create or replace trigger stamp before update on rowcast.grants for each row execute function rowcast.stamp_grant();
+alter table rowcast.grants enable always trigger stamp;
 
 create or replace function rowcast.act_as(user_id text, origin text default null) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp
@@ -86,7 +121,7 @@ begin
     perform set_config('rowcast.actor', coalesce(user_id, ''), true), set_config('rowcast.origin', coalesce(origin, ''), true);
     -- The transaction has already written, and those changes are the actor's too.
     if pg_current_xact_id_if_assigned() is not null then
-        insert into rowcast.outbox (op, source, actor, origin) values ('A', '', nullif(user_id, ''), origin);
+        insert into rowcast.outbox (op) values ('A');
     end if;
 end $$;
 

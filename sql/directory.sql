@@ -1,42 +1,9 @@
 -- `[directory]`: users, members and grants that are listed by the application's own queries.
 
--- Notes a change to a watched table. The mark has no tenant, so every request waits to learn whether it mattered.
-create or replace function rowcast.capture_watched() returns trigger
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
-begin
-    insert into rowcast.outbox (op, source, old, new, seen)
-    values ('W', tg_argv[0], to_json(old), to_json(new), pg_current_snapshot());
-    if current_setting('rowcast.marked', true) is distinct from pg_current_xact_id()::text then
-        insert into rowcast.access_marks (tenant) values ('');
-        perform set_config('rowcast.marked', pg_current_xact_id()::text, true);
-    end if;
-    if rowcast.must_notify() then
-        notify rowcast_outbox;
-    end if;
-    return null;
-end $$;
-
--- The id as a record would show it, or null if no record could have it.
-create or replace function rowcast.listed_record(target rowcast.resources, id text) returns text
-language plpgsql as $$
-begin
-    if target.key_types <@ '{text,character varying}' and cardinality(target.key_types) = 1
-        or target.key_types in ('{integer}', '{bigint}') and id ~ '^[1-9][0-9]{0,8}$'
-        or target.key_types = '{uuid}' and id ~ '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$'
-    then
-        return id;
-    end if;
-    begin
-        return (rowcast.record_id(target, id)).canonical;
-    exception when data_exception then
-        return null;
-    end;
-end $$;
-
 -- Makes the listed rows of these tenants (null is all) equal to the queries' rows, and returns the difference.
 -- A row that names nobody or nothing is left out. An unknown effect denies, and an unknown capability is `read`.
 create or replace function rowcast.relist(tenants text[], users jsonb[], members jsonb[], grants jsonb[])
-returns table (source text, of_tenant text, before text, after text)
+returns table (access_table text, of_tenant text, before text, after text)
 language plpgsql set plan_cache_mode = force_custom_plan set jit = off as $$
 begin
     return query
@@ -105,11 +72,11 @@ begin
     ), gone as (
         delete from rowcast.grants where id = any (array(select present_id from differing)) returning *
     ), put as (
-        insert into rowcast.grants (id, tenant, subject, resource, record, effect, capability, filter, is_listed)
-        select d.id, tenant, subject, r.name, spelt, effect, capability, filter, true
-        from differing d left join rowcast.resources r on r.name = split_part(target, '/', 1),
+        insert into rowcast.grants (id, tenant, subject, resource, record, effect, capability, filter, is_listed, made_xid)
+        select d.id, tenant, subject, r.name, spelt, effect, capability, filter, true, null
+        from differing d left join rowcast.resources r on r.name = split_part(target, '/', 1) and r.is_served,
             lateral (select case when r.name is not null and rowcast.is_id(record)
-                then rowcast.listed_record(r, record) end as spelt offset 0) s
+                then rowcast.canonical_id(r, record) end as spelt offset 0) s
         where target = '*' or r.name is not null and (record is null or spelt is not null)
         returning *
     )
@@ -120,10 +87,41 @@ end $$;
 
 -- What a failing query lists: no users, and a deny on everything for those who came from `put_user`.
 create or replace function rowcast.lock_out(tenants text[])
-returns table (source text, of_tenant text, before text, after text)
+returns table (access_table text, of_tenant text, before text, after text)
 language plpgsql set plan_cache_mode = force_custom_plan as $$
 begin
     return query select * from rowcast.relist(tenants, '{}', '{}', array(
         select distinct jsonb_build_object('tenant', tenant, 'subject', 'everyone', 'target', '*', 'effect', 'deny')
         from rowcast.users where not is_listed and (tenants is null or tenant = any (tenants))));
 end $$;
+
+-- Tokens that were made by the time of `until`, leaving out the transactions in `later`.
+create or replace function rowcast.tokens_made_by(until pg_snapshot, later text[]) returns setof rowcast.tokens
+language sql stable as $$
+    select * from rowcast.tokens
+    where made_xid is null or pg_visible_in_snapshot(made_xid, until) and made_xid <> all (later::xid8[])
+$$;
+
+-- Revokes tokens whose user is known to have gone, so that the next holder of that id does not revive them.
+create or replace function rowcast.revoke_tokens(ids text[])
+returns table (access_table text, of_tenant text, before text, after text) language sql as $$
+    with gone as (delete from rowcast.tokens where id = any (ids) returning id, tenant, expires_at),
+    grants as (delete from rowcast.grants g using gone where g.tenant = gone.tenant and g.subject = 'tokens/' || gone.id)
+    select 'tokens', tenant, to_json(gone)::text, null from gone
+$$;
+
+-- Where that is not known, their allows are suspended, which can be undone.
+create or replace function rowcast.suspend_tokens(ids text[])
+returns table (access_table text, of_tenant text, before text, after text) language sql as $$
+    update rowcast.grants g set is_suspended = true
+    from rowcast.tokens t
+    where t.id = any (ids) and g.tenant = t.tenant and g.subject = 'tokens/' || t.id
+        and g.effect = 'allow' and not g.is_suspended and not g.is_listed
+    returning 'grants', g.tenant, (to_jsonb(g) || '{"is_suspended": false}')::text, null
+$$;
+
+-- Any id in the table of users may now be another person's, just as if it had been truncated.
+create or replace function rowcast.note_replaced_users(of_table text) returns void language sql as $$
+    insert into rowcast.outbox (op, layout) select 'T', id from rowcast.layouts where is_directory and source = of_table limit 1;
+    select rowcast.refresh_directory();
+$$;

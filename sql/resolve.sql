@@ -1,29 +1,25 @@
 -- What gateways ask. All are stable, so each sees one snapshot. The outbox's statistics are never
 -- current, so the planner is kept to its indexes.
 
-create or replace view rowcast.latest_batch as select * from rowcast.batches order by number desc limit 1;
-
--- The outbox rows that were not yet committed in a snapshot.
-create or replace function rowcast.outbox_since(since pg_snapshot) returns setof rowcast.outbox language sql stable as $$
-    select * from rowcast.outbox where xid >= pg_snapshot_xmax(since)
-    union all
-    select * from rowcast.outbox where xid = any (array(select pg_snapshot_xip(since)))
-$$;
-
-create or replace function rowcast.marks_since(since pg_snapshot) returns setof rowcast.access_marks
-language sql stable as $$
-    select * from rowcast.access_marks
-    where xid >= pg_snapshot_xmax(since) or xid = any (array(select pg_snapshot_xip(since)))
-$$;
-
--- The directory's changes that are not sequenced yet.
-create or replace function rowcast.unlisted() returns text[]
-language plpgsql stable set enable_seqscan = off as $$
+-- The unsequenced transactions that changed these sources for a tenant, or (null) for any.
+create or replace function rowcast.pending_changes(sources text[], of_tenant text) returns text[]
+language plpgsql stable set enable_seqscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
     since pg_snapshot := (select position from rowcast.latest_batch);
 begin
-    return array(select xid::text from rowcast.marks_since(since) where tenant = '');
+    if of_tenant is null then
+        return array(
+            select distinct xid::text from rowcast.change_marks
+            where source = any (sources) and not pg_visible_in_snapshot(xid, since));
+    end if;
+    return array(
+        select distinct xid::text from rowcast.change_marks
+        where source = any (sources) and tenant in (left(of_tenant, 200), '')
+            and xid >= pg_snapshot_xmin(since) and not pg_visible_in_snapshot(xid, since));
 end $$;
+
+create or replace function rowcast.pending_directory(of_tenant text) returns text[] language sql stable
+return rowcast.pending_changes('{""}', of_tenant);
 
 create or replace function rowcast.head(of_tenant text) returns table (sequence bigint) language sql stable as $$
     select coalesce(
@@ -38,10 +34,18 @@ create or replace function rowcast.access_version(of_tenant text) returns table 
         (select last_sequence from rowcast.trimmed where tenant = of_tenant), 0)
 $$;
 
--- Changes whenever a column of these tables is added, dropped, renamed or retyped.
-create or replace function rowcast.column_fingerprint(tables oid[]) returns table (fingerprint bigint) language sql stable as $$
-    select coalesce(sum(hashtext(xmin::text) # attnum), 0)::bigint
-    from pg_attribute where attrelid = any (tables) and attnum > 0
+-- Changes with anything about these relations that triggers cannot report: names, columns, files, partitions and
+-- the triggers themselves. It is a sum, so the fingerprint of several tables is the sum of theirs.
+create or replace function rowcast.fingerprint(relations oid[]) returns table (fingerprint bigint) language sql stable as $$
+    select coalesce(sum(part), 0)::bigint from unnest(relations) relation, lateral (
+        select hashtext(concat_ws(' ', relnamespace::regnamespace, relname, relfilenode, relispartition, relrowsecurity,
+            relforcerowsecurity))
+        from pg_class where oid = relation
+        union all select hashtext(xmin::text) # attnum from pg_attribute where attrelid = relation and attnum > 0
+        union all select hashtext(xmin::text) # oid::integer from pg_trigger where tgrelid = relation and not tgisinternal
+        union all select hashtext(xmin::text) # inhrelid::integer from pg_inherits where inhparent = relation
+        union all select hashtext(xmin::text) from pg_inherits where inhrelid = relation
+    ) parts (part)
 $$;
 
 -- Everything about a caller that the decision needs, except grants on single records.
@@ -54,8 +58,9 @@ begin
         'token', (select json_build_object('expires_at', expires_at) from rowcast.tokens where id = of_token),
         'subjects', subjects,
         'grants', array(
-            select g from rowcast.grants g where tenant = of_tenant and subject = any (subjects) and record is null),
-        'shared', array(
+            select g from rowcast.grants g where tenant = of_tenant and subject = any (subjects) and record is null
+                and not is_suspended),
+        'granted_resources', array(
             select distinct r.name from rowcast.resources r, unnest(subjects) s, lateral (
                 select from rowcast.grants
                 where tenant = of_tenant and subject = s and resource = r.name and record is not null limit 1) shares));
@@ -68,8 +73,8 @@ create or replace function rowcast.resolve(
     out pending text[],
     -- Whether any of them changed these very rights, which are then newer than the head.
     out is_ahead boolean,
-    -- Transactions that changed the directory's tables, for any tenant, and are not sequenced yet.
-    out unlisted text[],
+    -- Transactions that may have changed the tenant's directory and are not sequenced yet.
+    out pending_directory text[],
     out can_resume boolean,
     -- Null if the known version still holds.
     out rights text
@@ -81,17 +86,17 @@ declare
         || array_remove(array['tokens/' || of_token], null);
 begin
     select b.position,
-        (select id from rowcast.epoch where b.outbox = 'rowcast.outbox'::regclass),
+        (select id from rowcast.epoch where b.outbox_oid = 'rowcast.outbox'::regclass),
         (select o.version from rowcast.observed o join rowcast.definition using (revision)),
         (select * from rowcast.head(of_tenant)), (select * from rowcast.access_version(of_tenant))
     into since, epoch, catalog_version, head, version
     from rowcast.latest_batch b;
 
-    select coalesce(array_agg(distinct xid::text) filter (where tenant <> ''), '{}'),
-        coalesce(array_agg(xid::text) filter (where tenant = ''), '{}'),
-        coalesce(bool_or(subject = any (subjects)), false)
-    into pending, unlisted, is_ahead
-    from rowcast.marks_since(since) where tenant in (of_tenant, '');
+    select coalesce(array_agg(distinct xid::text), '{}'), coalesce(bool_or(subject = any (subjects)), false)
+    into pending, is_ahead
+    from rowcast.access_marks
+    where tenant = of_tenant and xid >= pg_snapshot_xmin(since) and not pg_visible_in_snapshot(xid, since);
+    pending_directory := rowcast.pending_directory(of_tenant);
 
     can_resume := false;
     if after_sequence <= head then
@@ -110,8 +115,9 @@ create or replace function rowcast.record_grants(of_resource text, of_record tex
 returns text language plpgsql stable set enable_seqscan = off set plan_cache_mode = force_generic_plan as $$
 begin
     return (
-        select json_agg(g) from (select * from rowcast.live_grants where resource = of_resource and record = of_record offset 0) g
-        where tenant = of_tenant and (subject in ('everyone', 'users/' || of_user, 'tokens/' || of_token) or subject like 'groups/%'));
+        select json_agg(g) from rowcast.grants_on(of_resource, of_record) g
+        where tenant = of_tenant and not is_revoked and not is_suspended
+            and (subject in ('everyone', 'users/' || of_user, 'tokens/' || of_token) or subject like 'groups/%'));
 end $$;
 
 -- The ids of the records of one resource on which any of these subjects has an allow.
@@ -119,19 +125,21 @@ create or replace function rowcast.allowed_records(of_resource text, of_tenant t
 returns setof text language plpgsql stable set enable_seqscan = off set plan_cache_mode = force_generic_plan as $$
 begin
     return query select record from rowcast.live_grants
-    where tenant = of_tenant and subject = any (subjects) and resource = of_resource and record is not null and effect = 'allow';
+    where tenant = of_tenant and subject = any (subjects) and resource = of_resource and record is not null
+        and effect = 'allow' and not is_suspended;
 end $$;
 
--- What a request must know about its resources' tables: first their columns' fingerprint, then the
--- unsequenced rows by which a key may have been vacated, leaving grants to be retired or moved.
-create or replace function rowcast.table_news(names text[], sources text[], tables oid[], most integer)
-returns table (xid text, source text, old text, new text)
-language plpgsql stable set enable_seqscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
+-- Whether one of the tenant's filters may read this field, so that a large hidden value is worth fetching.
+create or replace function rowcast.is_filtered(of_tenant text, names text[]) returns boolean language sql stable
+return exists (
+    select from rowcast.grants, unnest(names) name where tenant = of_tenant and filter is not null and strpos(filter, name) > 0);
+
+-- What a request must know about its resources' tables: their fingerprint, and the unsequenced transactions
+-- in which a record gave up its key, so that its grants have yet to go or move.
+create or replace function rowcast.table_state(
+    names text[], relations oid[], of_tenant text, out fingerprint bigint, out pending_keys text[]
+) language plpgsql stable set enable_seqscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
 begin
-    return query select null, null, null, fingerprint::text from rowcast.column_fingerprint(tables);
-    if exists (select from rowcast.grants where resource = any (names) and record is not null) then
-        return query
-        select o.xid::text, o.source, o.old, o.new from rowcast.latest_batch b, rowcast.outbox_since(b.position) o
-        where o.source = any (sources) and o.op <> 'I' limit most;
-    end if;
+    fingerprint := (select * from rowcast.fingerprint(relations));
+    pending_keys := rowcast.pending_changes(names, of_tenant);
 end $$;

@@ -6,14 +6,14 @@ use tokio_postgres::types::Type;
 
 use crate::access::Rules;
 use crate::auth::Authenticator;
-use crate::capture;
 use crate::db::{Database, DbError, ErrorKind, Lock};
 use crate::http::tls::Certificate;
-use crate::install::{self, Wish};
+use crate::install::{self, Goal};
 use crate::model::catalog::{Catalog, Health};
 use crate::model::config::Config;
 use crate::model::grant::Grant;
 use crate::model::spelling::nearest;
+use crate::schema;
 
 /// A change that has waited this many seconds for the sequencer is a fault.
 const LONGEST_WAIT: f64 = 60.0;
@@ -106,10 +106,11 @@ impl Doctor<'_> {
         }
         self.pass("the database holds this file's rules", "privileges");
 
-        let (catalog, _) = capture::fit(client, definition.catalog).await?;
+        let catalog = schema::fit(client, definition.catalog).await?.catalog;
         self.privileges(client, &catalog).await?;
         self.triggers_and_indexes(client, &catalog).await;
         self.filters(client, Rules::new(0, catalog)).await?;
+        self.suspended_grants(client).await?;
         Ok(self.progress(client).await?)
     }
 
@@ -145,7 +146,7 @@ impl Doctor<'_> {
         if catalog.directory.is_unwatched {
             self.complain(Level::Fault, "a table that the directory watches, or its trigger, is gone".into(), MIGRATE);
         }
-        let plan = install::preview(client, Wish::File { spec: &self.config.spec(), new_epoch: false }).await;
+        let plan = install::preview(client, Goal::File { spec: &self.config.spec(), new_epoch: false }).await;
         match &plan {
             Err(error) => self.complain(
                 Level::Fault,
@@ -200,7 +201,28 @@ impl Doctor<'_> {
                 remedy,
             );
         }
-        self.pass("all compile", "sequencer");
+        self.pass("all compile", "grants");
+        Ok(())
+    }
+
+    async fn suspended_grants(&mut self, client: &Client) -> Result<(), DbError> {
+        let sql = "select case when record is not null then resource end as resource, count(*), min(tenant) as tenant
+                   from rowcast.live_grants where is_suspended group by 1 order by 1";
+        for row in client.query_typed(sql, &[]).await? {
+            let (count, tenant): (i64, &str) = (row.get("count"), row.get("tenant"));
+            let (cause, narrowed) = match row.get::<_, Option<&str>>("resource") {
+                Some(name) => (
+                    format!("on records of {name} are suspended: their ids may now be other records'"),
+                    format!("--resource {name}"),
+                ),
+                None => ("of tokens are suspended: their users' ids may now be other people's".into(), "ID".into()),
+            };
+            let remedy = format!(
+                "see them with `rowcast grant list --tenant {tenant}`, revoke any that are stale, then `rowcast grant resume {narrowed}`"
+            );
+            self.complain(Level::Warning, format!("{count} allow(s) {cause}"), remedy);
+        }
+        self.pass("none is suspended", "sequencer");
         Ok(())
     }
 

@@ -9,14 +9,14 @@ use anyhow::{Context, Result};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::capture::Capture;
 use crate::db::Database;
 use crate::feed::Hub;
 use crate::http::console::Member;
 use crate::http::tls::Certificate;
 use crate::http::{App, admin, server};
-use crate::install::{self, Wish};
+use crate::install::{self, Goal};
 use crate::model::config::Config;
+use crate::sequencer::Capture;
 use crate::status::Status;
 
 pub struct Addresses {
@@ -56,6 +56,7 @@ pub async fn run(
         status: status.clone(),
         retention: config.replay.retention,
         bulk_rows: config.capture.bulk_rows,
+        tuning: config.tuning.clone(),
     };
     let mut capture = AbortOnDropHandle::new(tokio::spawn(capture.run()));
     let serve_public = async {
@@ -73,7 +74,7 @@ pub async fn run(
         };
         let outcome = tokio::select! {
             () = stop.cancelled() => Ok(()),
-            Err(panic) = &mut capture => Err(panic).context("capture stopped"),
+            ended = &mut capture => Err(ended.unwrap_or_else(anyhow::Error::from)).context("capture stopped"),
             never = hub.sweep() => match never {},
             never = reload => match never {},
             never = repair(&database, &hub, &status), if config.capture.repair => match never {},
@@ -102,7 +103,7 @@ async fn repair(database: &Database, hub: &Hub, status: &Status) -> Infallible {
         let is_broken = is_unwatched || status.unwatched_resources() > 0;
         if std::mem::replace(&mut was_broken, is_broken) && is_broken && status.is_leader() {
             was_broken = false;
-            let mend = async { install::migrate(&database.direct.connect().await?.client, Wish::Repair).await };
+            let mend = async { install::migrate(&database.direct.connect().await?.client, Goal::Repair).await };
             match mend.await {
                 Ok(plan) => tracing::info!(changes = plan.changes.join("; "), "repaired"),
                 Err(error) => tracing::warn!(error = format!("{error:#}"), "cannot repair yet"),

@@ -14,9 +14,12 @@
 //! | `feed` | Rings, the subscriber index, the two encoders, a stream's life. |
 //! | `records`, `manage` | Reading and writing records; users, grants and tokens. |
 //! | `auth` | A token becomes a caller. |
-//! | `capture` | Waking, sequencing, the directory, the log. |
-//! | `install` | `init`, `migrate` and `uninstall`: the schema, the triggers, the file bound to tables. |
+//! | `sequencer` | From the outbox to the log. |
+//! | `install` | `init`, `migrate` and `uninstall`. |
+//! | `directory`, `log` | Access that the application's own queries list; each tenant's numbered entries. |
+//! | `schema` | The application's tables: their shapes, their drift and their triggers. |
 //! | `access` | Rules, a caller's rights, the decision, the resolver. |
+//! | `image` | A row's columns as PostgreSQL's text, and from that to JSON. |
 //! | `db` | Connections, TLS to PostgreSQL, the private cluster. |
 //! | `filter` | The CEL subset. |
 //! | `status`, `metrics` | The gateway's own health; what it exports to Prometheus. |
@@ -24,17 +27,21 @@
 
 mod access;
 mod auth;
-mod capture;
 pub mod cli;
 pub mod db;
+mod directory;
 mod doctor;
 mod feed;
 pub mod filter;
 mod gateway;
 mod http;
+mod image;
 mod install;
+mod log;
 mod manage;
 mod metrics;
 pub mod model;
 mod records;
-pub mod status;
+mod schema;
+mod sequencer;
+mod status;

@@ -43,6 +43,8 @@ pub struct Grant {
     pub effect: Effect,
     pub capability: Capability,
     pub filter: Option<String>,
+    /// It allows nothing until `rowcast grant resume`, because its record or its user may have been replaced unseen.
+    pub suspended: bool,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -215,7 +217,7 @@ impl Manager<'_> {
         self.remove("member", "select rowcast.remove_member($1, $2, $3)", &[Some(group), Some(user)]).await
     }
 
-    const GRANTS: &'static str = "select *, coalesce(resource || coalesce('/' || record, ''), '*') as target from rowcast.live_grants where tenant = $1";
+    const GRANTS: &'static str = "select *, is_suspended as suspended, coalesce(resource || coalesce('/' || record, ''), '*') as target from rowcast.live_grants where tenant = $1";
 
     pub async fn grants(&self, subject: Option<&Subject>, window: Window<'_>) -> Managed<Vec<Grant>> {
         self.page(&format!("{} and ($2 is null or subject = $2)", Self::GRANTS), subject.map(Subject::as_str), window)
@@ -257,6 +259,17 @@ impl Manager<'_> {
             &[Some(id)],
         )
         .await
+    }
+
+    /// Lifts the suspension of these grants, or of all, and returns them. An empty tenant stands for any.
+    pub async fn resume_grants(&self, ids: &[GrantId], resource: Option<&str>) -> Managed<Vec<Named>> {
+        let sql = "select id from (
+                       select id from rowcast.live_grants
+                       where is_suspended and $1 in (tenant, '') and ($2 is null or resource = $2) and ($3 is null or $3::jsonb ? id)
+                       order by id offset 0) suspended
+                   where rowcast.resume(id)";
+        let ids = if ids.is_empty() { None } else { Some(serde_json::json!(ids).to_string()) };
+        self.select(sql, &[resource, ids.as_deref()]).await
     }
 
     pub async fn tokens(&self, user: Option<&UserId>, window: Window<'_>) -> Managed<Vec<Token>> {

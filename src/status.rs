@@ -11,7 +11,6 @@ use crate::metrics::METRICS;
 pub struct Status {
     is_ready: watch::Sender<bool>,
     is_leader: AtomicBool,
-    is_directory_failing: AtomicBool,
     unwatched_resources: AtomicUsize,
 }
 
@@ -41,14 +40,9 @@ impl Status {
         self.is_leader.store(is_leader, Relaxed);
     }
 
-    /// Only the leader runs the directory's queries, so this is false elsewhere.
-    pub fn is_directory_failing(&self) -> bool {
-        self.is_directory_failing.load(Relaxed)
-    }
-
+    /// Only the leader runs the directory's queries, so it is false elsewhere.
     pub fn set_directory_failing(&self, is_failing: bool) {
         METRICS.is_directory_failing.set(is_failing.into());
-        self.is_directory_failing.store(is_failing, Relaxed);
     }
 
     /// How many resources have lost their table or a trigger.

@@ -1,5 +1,5 @@
 -- What `drop schema rowcast cascade` would take from outside that schema.
-select distinct pg_describe_object(classid, objid, objsubid)
+select distinct pg_describe_object(classid, objid, objsubid) as dependent
 from pg_depend,
     pg_identify_object_as_address(refclassid, refobjid, 0) used,
     pg_identify_object_as_address(classid, objid, 0) dependent

@@ -1,15 +1,34 @@
--- One JSON `Shape` for each name in $1. It must work before the rowcast schema exists.
+-- One JSON `Shape` for each table in $1, or null where it is gone. It must work before the rowcast schema exists.
+-- A cast to `json` is code of the type's owner, so it is used only where that role has this one's privileges.
+with cast_to_json as (
+    select castsource as oid from pg_cast join pg_type t on t.oid = castsource
+    where casttarget = 'json'::regtype and castmethod = 'f' and castsource >= 16384 and typtype not in ('c', 'd')
+        and pg_has_role(typowner, current_user, 'member'))
 select (
     select json_build_object(
         'oid', c.oid::bigint,
         'name', qualified.name,
         'row_security', row_security_active(c.oid),
-        -- As rowcast.column_fingerprint computes it.
-        'fingerprint', (
-            select coalesce(sum(hashtext(xmin::text) # attnum), 0) from pg_attribute where attrelid = c.oid and attnum > 0),
+        'has_parent', exists (select from pg_inherits where inhrelid = c.oid),
+        'types', array(
+            with recursive used (oid) as (
+                select atttypid from pg_attribute where attrelid = c.oid and attnum > 0
+                union
+                select inner_type from used join pg_type t using (oid), lateral (
+                    values (typbasetype), (typelem)
+                    union all select atttypid from pg_attribute where attrelid = typrelid and attnum > 0) i (inner_type))
+            select json_build_object(
+                'oid', oid::bigint, 'kind', typtype, 'base', typbasetype::bigint, 'relation', typrelid::bigint,
+                'element', case when typcategory = 'A' then typelem::bigint else 0 end, 'delimiter', typdelim,
+                'has_cast', oid in (table cast_to_json),
+                'members', array(
+                    select json_build_array(attname, atttypid::bigint) from pg_attribute
+                    where attrelid = typrelid and attnum > 0 and not attisdropped order by attnum))
+            from used join pg_type using (oid) order by oid),
         'columns', array(
             select json_build_object(
                 'name', a.attname, 'number', a.attnum, 'stamp', a.xmin::text,
+                'type_oid', a.atttypid::bigint, 'is_fixed_width', a.attlen > 0,
                 'kind', case
                     when element.oid = 'bool'::regtype then 'boolean'
                     when element.oid in ('int2'::regtype, 'int4'::regtype, 'int8'::regtype) then 'integer'
@@ -19,7 +38,7 @@ select (
                     when element.oid = 'uuid'::regtype then 'uuid'
                     when element.oid in ('timestamptz'::regtype, 'timestamp'::regtype, 'date'::regtype) then 'time'
                     when element.oid in ('json'::regtype, 'jsonb'::regtype) or element.typtype in ('c', 'd')
-                        or exists (select from pg_cast where castsource = element.oid and casttarget = 'json'::regtype)
+                        or element.oid in (table cast_to_json)
                         then 'json'
                     else 'label' end,
                 'is_array', base.typcategory = 'A',
@@ -52,12 +71,13 @@ select (
                 'created_by', coalesce((select xmin::text from pg_type where oid = p.reltype), ''),
                 'triggers', array(
                     select json_build_object(
-                        'name', tgname, 'stamp', xmin::text,
-                        'is_sound', tgenabled = 'A' and tgargs = convert_to(qualified.name, getdatabaseencoding()) || '\x00'::bytea)
-                    from pg_trigger where tgrelid = p.oid and starts_with(tgname, 'rowcast_') order by tgname))
+                        'name', tgname, 'stamp', t.xmin::text, 'mode', tgenabled, 'function', proname,
+                        'has_argument', tgnargs > 0)
+                    from pg_trigger t join pg_proc f on f.oid = tgfoid
+                    where tgrelid = p.oid and pronamespace = to_regnamespace('rowcast') order by tgname))
             from tree join pg_class p using (oid) order by depth, p.oid))
     from pg_class c, format('%s.%I', c.relnamespace::regnamespace, c.relname) as qualified (name)
-    where c.oid = to_regclass(wanted.name)
-)::text
-from unnest($1) with ordinality as wanted (name, place)
+    where c.oid = wanted.oid
+)::text as shape
+from unnest($1::oid[]) with ordinality as wanted (oid, place)
 order by place

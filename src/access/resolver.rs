@@ -8,32 +8,25 @@ use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 use uuid::Uuid;
 
-use super::{Identity, Principal, Rules};
+use super::generation::Generation;
+use super::principal::{Identity, Principal};
+use super::rules::Rules;
 use crate::db::{Database, DbError};
 use crate::metrics::METRICS;
-use crate::model::{Map, TenantId};
+use crate::model::TenantId;
 
 /// Longer than any takeover of the sequencer.
 const LONGEST_WAIT: Duration = Duration::from_secs(16);
 
-/// The history and the catalog that a gateway serves by.
-#[derive(Clone)]
-pub struct Generation {
-    pub epoch: Uuid,
-    pub rules: Arc<Rules>,
-    /// `rowcast.column_fingerprint` of each table, as the catalog was fitted to it.
-    pub fingerprints: Arc<Map<u32, i64>>,
-}
-
 #[derive(Clone)]
 pub struct Resolver {
-    cache: moka::sync::Cache<Identity, Known>,
+    cache: moka::sync::Cache<Identity, CachedRights>,
 }
 
 /// Nothing invalidates an entry, so no load can race an invalidation: each use sends the version
 /// along, and the database answers with fresh rights unless that version still holds.
 #[derive(Clone)]
-struct Known {
+struct CachedRights {
     epoch: Uuid,
     catalog_version: i64,
     access_version: i64,
@@ -57,7 +50,7 @@ pub struct Resolution {
 impl Default for Resolver {
     fn default() -> Self {
         let cache = moka::sync::Cache::builder().max_capacity(500_000).time_to_idle(Duration::from_secs(600));
-        Self { cache: cache.weigher(|_, known: &Known| 4 + known.principal.grants.len() as u32).build() }
+        Self { cache: cache.weigher(|_, cached: &CachedRights| 4 + cached.principal.grants.len() as u32).build() }
     }
 }
 
@@ -70,10 +63,10 @@ impl Resolver {
         identity: &Identity,
         resume_after: Option<i64>,
     ) -> Result<Option<Resolution>, DbError> {
-        let known = self
+        let cached = self
             .cache
             .get(identity)
-            .filter(|known| known.epoch == generation.epoch && known.catalog_version == generation.rules.version);
+            .filter(|cached| cached.epoch == generation.epoch && cached.catalog_version == generation.rules.version);
         let epoch = generation.epoch.to_string();
         let row = client
             .query_typed_one(
@@ -83,7 +76,7 @@ impl Resolver {
                     (&identity.user, Type::TEXT),
                     (&identity.token, Type::TEXT),
                     (&epoch, Type::TEXT),
-                    (&known.as_ref().map(|known| known.access_version), Type::INT8),
+                    (&cached.as_ref().map(|cached| cached.access_version), Type::INT8),
                     (&resume_after, Type::INT8),
                 ],
             )
@@ -94,10 +87,10 @@ impl Resolver {
             return Ok(None);
         }
         let (access_version, pending): (i64, Vec<String>) = (row.get("version"), row.get("pending"));
-        let principal = match (row.get::<_, Option<&str>>("rights"), known) {
-            (None, Some(known)) => {
+        let principal = match (row.get::<_, Option<&str>>("rights"), cached) {
+            (None, Some(cached)) => {
                 METRICS.resolver_hits.inc();
-                known.principal
+                cached.principal
             }
             (rights, _) => {
                 METRICS.resolver_misses.inc();
@@ -107,13 +100,13 @@ impl Resolver {
                     serde_json::from_str(rights.unwrap_or_default())?,
                 ));
                 if pending.is_empty() {
-                    let known = Known {
+                    let cached = CachedRights {
                         epoch: generation.epoch,
                         catalog_version: generation.rules.version,
                         access_version,
                         principal: principal.clone(),
                     };
-                    self.cache.insert(identity.clone(), known);
+                    self.cache.insert(identity.clone(), cached);
                 }
                 principal
             }
@@ -124,7 +117,7 @@ impl Resolver {
             access_version,
             pending,
             is_ahead: row.get("is_ahead"),
-            pending_directory: row.get("unlisted"),
+            pending_directory: row.get("pending_directory"),
             can_resume: row.get("can_resume"),
         }))
     }
@@ -135,7 +128,7 @@ impl Resolver {
         let sql = "select rights from rowcast.resolve($1, $2, $3, null, null, null)";
         let row =
             client.query_typed_one(sql, &[(&tenant, Type::TEXT), (&user, Type::TEXT), (&token, Type::TEXT)]).await?;
-        Ok(Principal::new(rules, identity.clone(), serde_json::from_str(row.get(0))?))
+        Ok(Principal::new(rules, identity.clone(), serde_json::from_str(row.get("rights"))?))
     }
 
     /// The tenant's access version, if these transactions have been sequenced.
@@ -144,19 +137,18 @@ impl Resolver {
         tenant: &TenantId,
         transactions: &[String],
     ) -> Result<Option<i64>, DbError> {
-        let sql = "select (select * from rowcast.access_version($1)) from rowcast.latest_batch
+        let sql = "select (select * from rowcast.access_version($1)) as version from rowcast.latest_batch
                    where not exists (select from unnest($2) x where not pg_visible_in_snapshot(x::xid8, position))";
         Ok(client
             .query_typed_opt(sql, &[(&tenant, Type::TEXT), (&transactions, Type::TEXT_ARRAY)])
             .await?
-            .map(|row| row.get(0)))
+            .map(|row| row.get("version")))
     }
 
     /// Waits until the directory shows all that has committed so far.
     pub async fn await_directory(database: &Database) -> Result<(), DbError> {
-        for pending in
-            database.query("select rowcast.unlisted()", &[]).await?.iter().map(|row| row.get::<_, Vec<String>>(0))
-        {
+        for row in database.query("select rowcast.pending_directory(null) as pending", &[]).await? {
+            let pending: Vec<String> = row.get("pending");
             if !pending.is_empty() {
                 Self::await_sequenced(database, &TenantId::default(), &pending, &mut SequencerWait::default()).await?;
             }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use crate::filter::{Filter, FilterError, Vocabulary};
+use crate::image::{ImageReader, Layout};
 use crate::model::catalog::{Catalog, Resource};
 use crate::model::grant::{Effect, Grant};
 use crate::model::row::Row;
-use crate::model::{Map, ResourceName, Text};
+use crate::model::{Map, ResourceName, Set, Text};
 
 pub type CompiledFilter = Result<Arc<Filter>, FilterError>;
 
@@ -18,6 +19,8 @@ pub struct Rules {
     /// By resource and source.
     filters: moka::sync::Cache<(ResourceName, Text), CompiledFilter>,
     soft_deletes: Map<ResourceName, CompiledFilter>,
+    /// By which requests read each resource's rows.
+    layouts: Map<ResourceName, (Layout, ImageReader)>,
 }
 
 /// A grant, with its filter compiled for each resource that it covers.
@@ -34,6 +37,7 @@ impl Rules {
             file_grants: Vec::new(),
             filters: moka::sync::Cache::new(20_000),
             soft_deletes: Map::default(),
+            layouts: Map::default(),
         };
         rules.file_grants = rules.catalog.grants.iter().map(|grant| rules.rule(grant.clone())).collect();
         for resource in rules.catalog.resources.values() {
@@ -41,8 +45,31 @@ impl Rules {
                 let filter = rules.filter(resource, source);
                 rules.soft_deletes.insert(resource.name.clone(), filter);
             }
+            let needed = rules.fields_read_by_file(resource);
+            let layout = Layout::new(&resource.columns, |column| needed.contains(&column.field));
+            let reader = ImageReader::new(Some(&layout), &resource.columns);
+            rules.layouts.insert(resource.name.clone(), (layout, reader));
         }
         rules
+    }
+
+    /// The fields that place or judge a record by the file's rules, or that its named events read.
+    pub fn fields_read_by_file(&self, resource: &Resource) -> Set<Text> {
+        let grants = self.catalog.grants.iter().filter(|grant| grant.covers(&resource.name));
+        let of_events = resource.events.iter().flat_map(|event| event.when.iter().chain(&event.becomes));
+        let sources = grants.filter_map(|grant| grant.filter.as_ref()).chain(&resource.deleted_when).chain(of_events);
+        let mut fields: Set<Text> = resource.essential_fields().cloned().collect();
+        for filter in sources.filter_map(|source| self.filter(resource, source).ok()) {
+            fields.extend(filter.fields().iter().cloned());
+        }
+        fields.extend(
+            resource.events.iter().flat_map(|event| event.data.iter().flatten()).map(|(_, field)| field.clone()),
+        );
+        fields
+    }
+
+    pub fn layout(&self, resource: &Resource) -> &(Layout, ImageReader) {
+        &self.layouts[&resource.name]
     }
 
     pub fn resource(&self, name: &str) -> Option<&Resource> {

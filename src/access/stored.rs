@@ -50,6 +50,5 @@ pub struct StoredRights {
     pub token: Option<StoredToken>,
     pub subjects: Vec<Subject>,
     pub grants: Vec<Grant>,
-    #[serde(rename = "shared")]
     pub granted_resources: Vec<ResourceName>,
 }

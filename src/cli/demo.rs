@@ -45,7 +45,7 @@ impl Demo {
 
         let connection = Target::parse(&url)?.connect().await?;
         connection.client.batch_execute(SCHEMA).await?;
-        install::migrate(&connection.client, install::Wish::File { spec: &config.spec(), new_epoch: false }).await?;
+        install::migrate(&connection.client, install::Goal::File { spec: &config.spec(), new_epoch: false }).await?;
         connection.client.batch_execute(SEED).await?;
         drop(connection);
 

@@ -1,6 +1,6 @@
 //! `rowcast grant`.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::{ConfigFile, output};
 use crate::manage::{Permission, Window};
@@ -46,6 +46,14 @@ enum Action {
     },
     /// Revoke a grant
     Revoke { id: GrantId },
+    /// Let suspended allows open the records that now have their ids; all of them, unless narrowed
+    Resume {
+        ids: Vec<GrantId>,
+        #[arg(long)]
+        tenant: Option<String>,
+        #[arg(long)]
+        resource: Option<String>,
+    },
 }
 
 impl Grant {
@@ -69,6 +77,14 @@ impl Grant {
                 output::rows(&installed.manager(&tenant).grants(subject.as_ref(), Window::ALL).await?)?
             }
             Action::Revoke { id } => installed.manager("").revoke_grant(&id).await?,
+            Action::Resume { ids, tenant, resource } => {
+                let manager = installed.manager(tenant.as_deref().unwrap_or_default());
+                let resumed = manager.resume_grants(&ids, resource.as_deref()).await?;
+                output::line(format!("resumed {} grant(s)", resumed.len()));
+                if let Some(id) = ids.iter().find(|id| resumed.iter().all(|grant| grant.id != id.as_str())) {
+                    bail!("there is no suspended grant {id}");
+                }
+            }
         }
         Ok(())
     }

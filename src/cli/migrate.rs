@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{ConfigFile, output};
 use crate::db::Database;
-use crate::install::{self, Wish};
+use crate::install::{self, Goal};
 
 #[derive(clap::Args)]
 pub struct Migrate {
@@ -23,13 +23,13 @@ impl Migrate {
         let config = self.file.load()?;
         let connection = Database::new(&config.database)?.direct.connect().await?;
         let spec = config.spec();
-        let wish = Wish::File { spec: &spec, new_epoch: self.new_epoch };
+        let goal = Goal::File { spec: &spec, new_epoch: self.new_epoch };
         if self.print {
-            let plan = install::preview(&connection.client, wish).await?;
+            let plan = install::preview(&connection.client, goal).await?;
             output::line(format!("begin;\n{}\ncommit;", plan.statements.join("\n")));
             return Ok(());
         }
-        let plan = output::with_progress("migrating", install::migrate(&connection.client, wish)).await?;
+        let plan = output::with_progress("migrating", install::migrate(&connection.client, goal)).await?;
         output::line(if plan.changes.is_empty() {
             "up to date: nothing changed".into()
         } else {

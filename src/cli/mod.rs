@@ -25,7 +25,7 @@ use crate::access::Rules;
 use crate::db::{Connection, Database};
 use crate::manage::Manager;
 use crate::model::config::Config;
-use crate::{capture, install};
+use crate::{install, schema};
 
 /// Streams PostgreSQL row changes to exactly those who may read them.
 #[derive(Parser)]
@@ -43,7 +43,7 @@ enum Command {
     Explain(explain::Explain),
     /// Create, list and revoke personal access tokens
     Token(token::Token),
-    /// Create, list and revoke grants
+    /// Create, list, revoke and resume grants
     Grant(grant::Grant),
     /// Create, list and revoke service keys for the management API
     Key(key::Key),
@@ -82,7 +82,7 @@ impl ConfigFile {
         let database = Database::new(&config.database)?;
         let connection = database.direct.connect().await?;
         let definition = install::required_definition(&connection.client).await?;
-        let (catalog, _) = capture::fit(&connection.client, definition.catalog).await?;
+        let catalog = schema::fit(&connection.client, definition.catalog).await?.catalog;
         Ok(Installed { config, database, connection, rules: Rules::new(0, catalog) })
     }
 }
@@ -107,7 +107,7 @@ pub fn main() -> ExitCode {
     if std::io::stderr().is_terminal() {
         logs.init()
     } else {
-        logs.json().flatten_event(true).init()
+        logs.json().flatten_event(true).with_span_list(false).init()
     }
     let outcome =
         tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(command.run()));

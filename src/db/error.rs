@@ -13,6 +13,10 @@ pub enum DbError {
     Unreadable(String),
     #[error("the sequencer has not caught up")]
     Behind,
+    #[error("a table was altered after the transaction's snapshot was taken")]
+    StaleSnapshot,
+    #[error("another version of Rowcast has set up this database: run that version")]
+    OtherVersion,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,7 +96,8 @@ impl DbError {
             Self::Pool(_) => ErrorKind::Disconnected,
             Self::Query(error) => ErrorKind::of(error),
             Self::Unreadable(_) => ErrorKind::Other,
-            Self::Behind => ErrorKind::Unavailable,
+            Self::Behind | Self::OtherVersion => ErrorKind::Unavailable,
+            Self::StaleSnapshot => ErrorKind::Conflict,
         }
     }
 

@@ -13,17 +13,18 @@ pub use target::{Connection, Target};
 
 pub use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
 
-/// What `to_json` follows. Triggers and readers share these, so that one row always has one image.
-pub const IMAGE_SETTINGS: [&str; 6] = [
-    "timezone = 'UTC'",
-    "datestyle = 'ISO'",
-    "intervalstyle = 'iso_8601'",
-    "bytea_output = 'hex'",
-    "extra_float_digits = 1",
-    "lc_monetary = 'C'",
-];
+use crate::model::encoding::IMAGE_SETTINGS;
 
-/// For a reader. `scope` is `local` or `session`.
+/// The version of the `rowcast` schema that this program works with.
+pub const SCHEMA_VERSION: i32 = 2;
+
+/// SQL for a `text[]` of these items.
+pub fn text_array<S: AsRef<str>>(items: impl IntoIterator<Item = S>) -> String {
+    let literals: Vec<String> = items.into_iter().map(|item| literal(item.as_ref())).collect();
+    format!("array[{}]::text[]", literals.join(", "))
+}
+
+/// What a session sets before it makes images. `scope` is `local` or `session`.
 pub fn pinned_settings(scope: &str) -> String {
     IMAGE_SETTINGS.iter().chain(&["jit = off"]).map(|setting| format!("set {scope} {setting};")).collect()
 }

@@ -180,8 +180,11 @@ impl Authorizer {
     }
 
     fn is_visible(&self, view: &View, rights: Rights<'_>) -> bool {
+        // A client's filter only narrows, so one that reads a value too large to capture lets the event through.
+        let row = &view.chain[0].row;
         if let Some(filter) = &self.subscription.filter
-            && filter.compiled.matches(&view.chain[0].row, &rights.in_log_order.attributes) != Some(true)
+            && filter.compiled.matches(row, &rights.in_log_order.attributes) != Some(true)
+            && !row.unknown_fields().any(|unknown| filter.compiled.fields().iter().any(|field| field == unknown))
         {
             return false;
         }

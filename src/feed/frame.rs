@@ -160,14 +160,14 @@ fn record_members(out: &mut Vec<u8>, entry: &Entry, change: &Change, is_hidden: 
     }
 }
 
-/// Leaves out a record that is too large, and says so.
+/// Leaves out a record that is too large or was not captured whole, and says so.
 fn full_record(out: &mut Vec<u8>, change: &Change) {
     let record = change.record();
     let member_start = out.len();
     out.extend_from_slice(b",\"record\":");
     let value_start = out.len();
     record.row.write_record(&record.id, &change.path, out);
-    if out.len() - value_start > MAX_RECORD_BYTES {
+    if out.len() - value_start > MAX_RECORD_BYTES || !record.row.has_every_exposed_value() {
         out.truncate(member_start);
         member(out, "record_omitted", &true);
         out.shrink_to(out.len() + 8);

@@ -11,8 +11,8 @@ use super::frame::CloseReason;
 use super::subscriber::Subscriber;
 use super::tenant::Tenant;
 use crate::access::Generation;
-use crate::capture::{Sink, log};
 use crate::db::{Database, DbError};
+use crate::log::{self, Sink};
 use crate::model::entry::{Entry, Reset};
 use crate::model::{Map, TenantId};
 

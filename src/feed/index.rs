@@ -143,7 +143,11 @@ impl Index {
         for IndexedField { resource, field, kind } in
             self.fields.iter().filter(|indexed| indexed.resource == resource.name)
         {
-            for term in Term::all_of(decider.row.get(field).unwrap_or("null"), *kind) {
+            let Some(value) = decider.row.get(field) else {
+                // The value was not captured, and could be anyone's.
+                return keys.push(self.subject_key(&Subject::everyone()));
+            };
+            for term in Term::all_of(value, *kind) {
                 keys.push(self.hash(Key::Value { resource, field, term }));
             }
         }

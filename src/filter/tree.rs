@@ -42,6 +42,11 @@ pub(super) enum Operand {
 }
 
 impl Filter {
+    /// The record's fields without which it has no answer.
+    pub fn fields(&self) -> &[Text] {
+        &self.fields
+    }
+
     /// The subject's attributes without which it has no answer.
     pub fn attributes(&self) -> &[Text] {
         &self.attributes

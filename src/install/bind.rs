@@ -3,16 +3,18 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio_postgres::Client;
 
-use super::shape::{self, Attribute, ForeignKey, Index, Shape};
-use super::{check, directory};
+use super::check;
 use crate::db::identifier;
+use crate::directory;
 use crate::model::catalog::{Catalog, Column, Health, Parent, Reference, Resource, Tenancy};
 use crate::model::spec::{EventSpec, ResourceSpec, Spec};
 use crate::model::spelling::nearest;
 use crate::model::{ResourceName, Text};
+use crate::schema::shape::{self, Attribute, ForeignKey, Index, Shape, find_table};
 
 pub struct Binding {
     pub catalog: Catalog,
+    /// Of the resources' tables, in the catalog's order.
     pub shapes: Vec<Shape>,
     /// Of the tables that the directory watches.
     pub watched: Vec<Shape>,
@@ -38,38 +40,9 @@ pub async fn bind(client: &Client, spec: &Spec) -> Result<Binding> {
         link(resource, &keys, &unlinked);
     }
     catalog.grants = check::grants(&catalog, &spec.grants)?;
-    let watched;
-    (catalog.directory, watched) = directory::bind(client, &spec.directory, &mut missing_indexes).await?;
+    let (directory, watched) = directory::bind(client, &spec.directory, &mut missing_indexes).await?;
+    catalog.directory = directory;
     Ok(Binding { catalog, shapes, watched, missing_indexes })
-}
-
-pub(super) async fn find_table(client: &Client, name: &str) -> Result<Shape> {
-    let found = shape::shapes(client, &[name])
-        .await
-        .with_context(|| format!("`{name}` is not a table name as SQL spells it"))?;
-    let Some(shape) = found.into_iter().flatten().next() else {
-        let sql = "select oid::regclass::text from pg_class where relkind in ('r', 'p')
-                   and relnamespace::regnamespace::text not in ('pg_catalog', 'information_schema', 'rowcast')";
-        let tables = client.query_typed(sql, &[]).await?;
-        bail!(
-            "there is no table `{name}`{}",
-            nearest(name.trim_start_matches("public."), tables.iter().map(|row| row.get::<_, &str>(0)))
-        );
-    };
-    ensure!(
-        shape.parts.iter().all(|part| matches!(part.kind, 'r' | 'p')),
-        "`{name}` is not an ordinary or partitioned table"
-    );
-    ensure!(!shape.name.starts_with("rowcast."), "`{name}` is one of Rowcast's own tables");
-    ensure!(
-        shape.parts.iter().skip(1).all(|part| part.is_partition),
-        "other tables inherit from `{name}`, and its triggers would miss their rows"
-    );
-    ensure!(
-        !shape.row_security,
-        "row security on `{name}` applies to this role, so a GET and a stream would disagree; run Rowcast as the table's owner, without `force row level security`"
-    );
-    Ok(shape)
 }
 
 struct Table<'a> {
@@ -88,7 +61,7 @@ impl Table<'_> {
         let columns = self.shape.columns.iter().map(|column| {
             let exposed = wanted.columns.as_ref().is_none_or(|names| is_listed(names, column))
                 && !is_listed(&wanted.hidden, column);
-            column.to_column(self.field_of(column), exposed)
+            self.shape.column(column, self.field_of(column), exposed)
         });
         let inherit = wanted.inherit.or(wanted.parent.as_ref().and_then(|parent| parent.inherit));
         let tenancy = match (&wanted.tenant, &wanted.tenant_id, &wanted.parent) {
@@ -201,7 +174,9 @@ fn link(resource: &mut Resource, keys: &[ForeignKey], catalog: &Catalog) {
         let column = resource.columns.iter().find(|column| column.name == key.column);
         if let Some((other, column)) = catalog.resources.values().find(is_referred).zip(column) {
             let reference = Reference { resource: other.name.clone(), field: column.field.clone() };
-            enforced.extend((key.is_valid && other.deleted_when.is_none()).then(|| reference.clone()));
+            if key.is_valid && other.deleted_when.is_none() {
+                enforced.push(reference.clone());
+            }
             resource.references.push(reference);
         }
     }

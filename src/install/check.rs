@@ -5,12 +5,12 @@ use compact_str::format_compact;
 
 use crate::access::Rules;
 use crate::filter::{Filter, Vocabulary};
+use crate::model::Text;
 use crate::model::catalog::{Catalog, Kind, Resource};
 use crate::model::entry::Verb;
-use crate::model::grant::{Effect, Grant};
+use crate::model::grant::Grant;
 use crate::model::spec::{EventSpec, GrantSpec};
 use crate::model::spelling::nearest;
-use crate::model::{Subject, Text};
 
 fn is_name(text: &str, punctuation: &str) -> bool {
     text.len() <= 128
@@ -138,10 +138,8 @@ pub fn grants(catalog: &Catalog, specs: &[GrantSpec]) -> Result<Vec<Grant>> {
     grants.collect()
 }
 
+/// `rowcast.check_grant` has the rules about a grant's form, and `migrate` asks it too.
 fn grant(rules: &Rules, place: usize, spec: &GrantSpec) -> Result<Grant> {
-    let is_subject = spec.subject == Subject::everyone()
-        || matches!(spec.subject.split_once('/'), Some(("users" | "groups" | "tokens", id)) if !id.is_empty());
-    ensure!(is_subject, "subject: `{}` is not everyone, users/ID, groups/ID or tokens/ID", spec.subject);
     let mut grant = Grant {
         id: format_compact!("grants[{place}]").into(),
         subject: spec.subject.clone(),
@@ -157,8 +155,6 @@ fn grant(rules: &Rules, place: usize, spec: &GrantSpec) -> Result<Grant> {
         let Some(resource) = rules.resource(name) else {
             bail!("target: there is no resource `{name}`{}", nearest(name, rules.catalog.resources.keys()));
         };
-        let is_idle = resource.inherits() && spec.effect == Effect::Allow && !spec.subject.is_token();
-        ensure!(!is_idle, "target: {name} inherits access from its parent; allow the parent, or set inherit = false");
         let is_uuid = resource.key_columns().all(|column| column.kind == Kind::Uuid);
         grant.resource = Some(name.into());
         grant.record = record.map(|id| if is_uuid { Text::from(id).to_lowercase().into() } else { id.into() });

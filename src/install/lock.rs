@@ -4,16 +4,16 @@ use anyhow::Result;
 use backon::{ConstantBuilder, Retryable};
 use tokio_postgres::Client;
 
-use crate::db::{ErrorKind, Lock};
+use crate::db::{DbError, ErrorKind, Lock};
 
 pub async fn exclusively<T>(client: &Client, change: impl AsyncFn() -> Result<T>) -> Result<T> {
     // Writers queue behind a waiting `create trigger`, so it waits only briefly, and tries again.
     let begin = format!(
-        "begin isolation level read committed; select pg_advisory_xact_lock({}); set local lock_timeout = '1s'",
+        "begin isolation level read committed; select pg_advisory_xact_lock({}); set local lock_timeout = '300ms'",
         Lock::Migrate
     );
     let is_contended = |error: &anyhow::Error| {
-        let kind = error.downcast_ref::<tokio_postgres::Error>().map(ErrorKind::of);
+        let kind = error.downcast_ref::<DbError>().map(DbError::kind);
         matches!(kind, Some(ErrorKind::LockTimeout | ErrorKind::Conflict))
     };
     let attempt = || async {
@@ -22,6 +22,6 @@ pub async fn exclusively<T>(client: &Client, change: impl AsyncFn() -> Result<T>
         client.batch_execute(if outcome.is_ok() { "commit" } else { "rollback" }).await?;
         outcome
     };
-    let retries = attempt.retry(ConstantBuilder::new().with_max_times(30)).when(is_contended);
+    let retries = attempt.retry(ConstantBuilder::new().with_max_times(45)).when(is_contended);
     retries.notify(|_, _| tracing::warn!("waiting for a transaction that holds one of the tables")).await
 }

@@ -2,14 +2,14 @@
 
 mod bind;
 mod check;
-mod directory;
+mod continuity;
+mod definition;
 mod draft;
 mod lock;
 mod migrate;
-pub mod shape;
-mod triggers;
 mod uninstall;
 
+pub use definition::required_definition;
 pub use draft::draft;
-pub use migrate::{Wish, migrate, preview, required_definition};
+pub use migrate::{Goal, migrate, preview};
 pub use uninstall::uninstall;

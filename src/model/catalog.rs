@@ -1,10 +1,11 @@
 //! Resources as `migrate` bound them to real tables and columns.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::directory::Directory;
+use super::encoding::Encoding;
 use super::grant::Grant;
 use super::spec::EventSpec;
 use super::{ResourceName, TenantId, Text};
@@ -22,7 +23,7 @@ pub struct Catalog {
 pub struct Resource {
     pub name: ResourceName,
     pub plural: Text,
-    /// Qualified and quoted. It is also the `source` of this table's outbox rows.
+    /// Qualified and quoted.
     pub table: String,
     pub oid: u32,
     pub columns: Vec<Column>,
@@ -69,7 +70,8 @@ pub enum Health {
     Withheld,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Column {
     pub name: Text,
     /// The name in records and filters.
@@ -85,10 +87,12 @@ pub struct Column {
     pub nullable: bool,
     pub has_default: bool,
     pub generated: bool,
+    pub encoding: Encoding,
+    pub is_fixed_width: bool,
 }
 
 /// How a column's values (or its array's elements) compare.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Boolean,
@@ -99,6 +103,7 @@ pub enum Kind {
     Uuid,
     Time,
     /// Anything else that a record shows as a string.
+    #[default]
     Label,
     Json,
 }
@@ -118,7 +123,17 @@ impl Column {
             _ if self.kind == Kind::Uuid || self.base_type == origin.base_type => {
                 format!("{column} = any ({ids}::{}[])", self.base_type)
             }
-            _ => format!("to_json({column}) #>> '{{}}' = any ({ids})"),
+            _ => format!("{} = any ({ids})", self.id_sql(alias)),
+        }
+    }
+
+    /// SQL for the value as an id spells it. `to_json` would run the cast of whoever owns a type that is not built in.
+    pub fn id_sql(&self, alias: &str) -> String {
+        let column = format!("{alias}.{}", self.quoted());
+        if self.base_type.contains('.') {
+            format!("concat({column})")
+        } else {
+            format!("(to_json({column}) #>> '{{}}')")
         }
     }
 
@@ -143,13 +158,10 @@ impl Resource {
 
     /// SQL for the id of the row `alias`.
     pub fn id_sql(&self, alias: &str) -> String {
-        let parts = self.key_columns().map(|column| format!("(to_json({alias}.{}) #>> '{{}}')", column.quoted()));
-        match self.key.len() {
-            1 => parts.collect(),
-            _ => parts
-                .map(|part| format!("replace(replace({part}, '%', '%25'), ',', '%2C')"))
-                .collect::<Vec<_>>()
-                .join(" || ',' || "),
+        let parts: Vec<String> = self.key_columns().map(|column| column.id_sql(alias)).collect();
+        match parts.as_slice() {
+            [only] => only.clone(),
+            _ => format!("rowcast.join_key(array[{}])", parts.join(", ")),
         }
     }
 
@@ -172,10 +184,15 @@ impl Resource {
         }
     }
 
-    /// A field that places or judges records, but is gone or holds no single value.
+    /// The fields that name a record, place it and give its owner.
+    pub fn essential_fields(&self) -> impl Iterator<Item = &Text> {
+        self.key.iter().chain(self.placement()).chain(&self.owner)
+    }
+
+    /// An essential field that is gone or holds no single value.
     pub fn unusable_field(&self) -> Option<&Text> {
-        let mut essential = self.key.iter().chain(self.placement()).chain(&self.owner);
-        essential.find(|field| self.column(field).is_none_or(|column| column.is_array || column.kind == Kind::Json))
+        self.essential_fields()
+            .find(|field| self.column(field).is_none_or(|column| column.is_array || column.kind == Kind::Json))
     }
 }
 
@@ -198,6 +215,24 @@ impl Catalog {
     pub fn children<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a Resource, &'a Parent)> {
         let parents = self.resources.values().filter_map(|resource| Some((resource, resource.parent()?)));
         parents.filter(move |(_, parent)| parent.resource == name)
+    }
+
+    /// The resources whose records, or who may read them, are not what they were under `earlier`.
+    pub fn reads_differently_from(&self, earlier: &Self) -> Vec<ResourceName> {
+        let outline = |catalog: &Self, name: &ResourceName| {
+            let Resource { columns, plural, key, tenancy, owner, deleted_when, .. } =
+                catalog.resources.get(name)?.clone();
+            let columns: Vec<_> =
+                columns.into_iter().map(|column| (column.field, column.exposed, column.kind)).collect();
+            // A grant's id is its place in the file, which means nothing.
+            let grants: BTreeSet<String> =
+                catalog.grants.iter().filter(|grant| grant.covers(name)).map(Grant::to_string).collect();
+            Some((columns, plural, key, tenancy, owner, deleted_when, grants))
+        };
+        let differs = |resource: &Resource| outline(self, &resource.name) != outline(earlier, &resource.name);
+        let changed = self.resources.keys().filter(|name| self.lineage(name).any(differs));
+        let removed = earlier.resources.keys().filter(|name| !self.resources.contains_key(*name));
+        changed.chain(removed).cloned().collect()
     }
 
     /// The names of the resources that a grant on `target` bears on; `None` is `*`.

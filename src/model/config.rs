@@ -13,6 +13,7 @@ use serde::{Deserialize, Deserializer};
 use super::ResourceName;
 use super::spec::{DirectorySpec, GrantSpec, ResourceSpec, Spec};
 use super::spelling::nearest;
+use super::tuning::Tuning;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -23,6 +24,7 @@ pub struct Config {
     pub replay: Replay,
     pub capture: Capture,
     pub limits: Limits,
+    pub tuning: Tuning,
     resources: BTreeMap<ResourceName, ResourceSpec>,
     grants: Vec<GrantSpec>,
     directory: DirectorySpec,

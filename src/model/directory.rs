@@ -1,9 +1,9 @@
-//! `[directory]` as `migrate` bound it, and the SQL that runs its queries.
+//! `[directory]` as `migrate` bound it.
 
-use postgres_protocol::escape::escape_literal;
 use serde::{Deserialize, Serialize};
 
 use super::Text;
+use super::catalog::Column;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Directory {
@@ -25,7 +25,8 @@ pub struct Query {
     pub tenant_type: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Watch {
     /// Qualified and quoted.
     pub table: String,
@@ -34,32 +35,20 @@ pub struct Watch {
     pub tenant: Option<Text>,
     /// No two of its rows are equal.
     pub is_keyed: bool,
-}
-
-pub fn text_array<S: AsRef<str>>(items: impl IntoIterator<Item = S>) -> String {
-    let literals: Vec<String> = items.into_iter().map(|item| escape_literal(item.as_ref())).collect();
-    format!("array[{}]::text[]", literals.join(", "))
+    /// Its key, its tenant and what the queries read. A change to any other column is not captured.
+    pub columns: Vec<Column>,
+    /// The queries may read any column, even one that is added later.
+    pub reads_all: bool,
+    /// Its primary key, if that is the users' `id`. Deleting a row is then evidence that the user has gone.
+    pub user_key: Option<Text>,
 }
 
 impl Directory {
-    /// The call that lists these tenants, or all. The test on `tenant` keeps its type, so that indexes serve.
-    pub fn relist(&self, tenants: Option<&[Text]>) -> String {
-        let tenants = tenants.map(text_array);
-        let rows = self.queries.each_ref().map(|query| {
-            let Some(Query { sql, tenant_type }) = query else { return "'{}'".into() };
-            let only =
-                tenants.as_ref().map(|tenants| format!(" where listed.tenant = any ({tenants}::{tenant_type}[])"));
-            format!("array(select to_jsonb(listed.*) from (\n{sql}\n) listed{})", only.unwrap_or_default())
-        });
-        format!("select * from rowcast.relist({}, {})", tenants.as_deref().unwrap_or("null"), rows.join(", "))
+    pub fn has_queries(&self) -> bool {
+        self.queries.iter().any(Option::is_some)
     }
 
-    /// A `with` clause under which each watched table's bare name means what `stand_in` selects.
-    pub fn shadows(&self, stand_in: impl Fn(usize, &Watch) -> Option<String>) -> String {
-        let shadows = self.watch.iter().enumerate().filter_map(|(index, watch)| {
-            Some(format!("{} as not materialized ({})", watch.bare_name.as_ref()?, stand_in(index, watch)?))
-        });
-        let shadows = shadows.collect::<Vec<_>>().join(", ");
-        if shadows.is_empty() { shadows } else { format!("with {shadows} ") }
+    pub fn lists_users(&self) -> bool {
+        self.queries[0].is_some()
     }
 }

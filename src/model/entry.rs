@@ -118,6 +118,12 @@ pub enum Reset {
     ObserverFailed,
 }
 
+impl Entry {
+    pub fn new(sequence: i64, sequenced_at: i64, body: Body) -> Self {
+        Self { sequence, sequenced_at, body, frames: Default::default() }
+    }
+}
+
 impl Reset {
     pub const ALL: [Self; 6] = [
         Self::ReplayUnavailable,

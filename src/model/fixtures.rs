@@ -58,6 +58,8 @@ fn text_column(name: &str, number: i16) -> Column {
         nullable: true,
         has_default: false,
         generated: false,
+        encoding: super::encoding::Encoding::Text,
+        is_fixed_width: false,
     }
 }
 
@@ -115,5 +117,5 @@ pub fn body(change: Change) -> Body {
 }
 
 pub fn entry(sequence: i64, sequenced_at: i64, body: Body) -> Arc<Entry> {
-    Arc::new(Entry { sequence, sequenced_at, body, frames: Default::default() })
+    Arc::new(Entry::new(sequence, sequenced_at, body))
 }

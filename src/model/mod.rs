@@ -4,16 +4,19 @@ pub mod catalog;
 pub mod config;
 pub mod cursor;
 pub mod directory;
+pub mod encoding;
 pub mod entry;
 #[cfg(test)]
 pub mod fixtures;
 pub mod grant;
 mod ids;
 pub mod interned;
+pub mod order;
 pub mod path;
 pub mod row;
 pub mod spec;
 pub mod spelling;
+pub mod tuning;
 
 pub use ids::{GrantId, RecordId, ResourceName, Subject, TenantId, TokenId, UserId};
 

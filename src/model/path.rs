@@ -7,7 +7,7 @@ use super::{RecordId, ResourceName};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// A composite key's id. `rowcast.record_id` in SQL spells it the same way.
+/// A composite key's id. `rowcast.join_key` in SQL spells it the same way.
 pub fn join_key<S: AsRef<str>>(parts: &[S]) -> RecordId {
     match parts {
         [only] => only.as_ref().into(),

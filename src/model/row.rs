@@ -10,8 +10,11 @@ use serde_json::value::RawValue;
 use super::catalog::{Resource, Tenancy};
 use super::{RecordId, TenantId, Text, path};
 
+/// Begins what a row holds in place of a value that was not captured. No JSON value begins so.
+pub const UNKNOWN: &str = "#";
+
 /// Field names and JSON values, exposed ones first. It reads the same under any later catalog.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Row {
     text: String,
     /// Where each field's name ends in `text`, and where its value does.
@@ -19,51 +22,41 @@ pub struct Row {
     exposed: usize,
 }
 
-impl Row {
-    /// Reads what `to_json` made of a row, keeping only the columns that the resource knows.
-    pub fn from_image(resource: &Resource, image: &str) -> serde_json::Result<Self> {
-        let Members(members) = serde_json::from_str(image)?;
-        let mut row = Self::sized(image, members.len());
-        for exposed in [true, false] {
-            for (position, column) in
-                resource.columns.iter().enumerate().filter(|(_, column)| column.exposed == exposed)
-            {
-                // Unless the table was altered, the image has the catalog's order.
-                let mut candidates = members.get(position).into_iter().chain(&members);
-                if let Some((_, value)) = candidates.find(|(name, _)| *name == column.name) {
-                    row.push(&column.field, value.get());
-                    row.exposed += usize::from(exposed);
-                }
-            }
-        }
-        Ok(row)
+pub struct RowBuilder {
+    text: Vec<u8>,
+    ends: Vec<(u32, u32)>,
+    exposed: usize,
+}
+
+impl RowBuilder {
+    pub fn with_capacity(value_bytes: usize, fields: usize) -> Self {
+        Self { text: Vec::with_capacity(value_bytes + fields * 12), ends: Vec::with_capacity(fields), exposed: 0 }
     }
 
+    /// Exposed fields must come first.
+    pub fn push(&mut self, name: &str, is_exposed: bool, write_value: impl FnOnce(&mut Vec<u8>)) {
+        self.text.extend_from_slice(name.as_bytes());
+        let name_end = self.text.len() as u32;
+        write_value(&mut self.text);
+        self.ends.push((name_end, self.text.len() as u32));
+        self.exposed += usize::from(is_exposed);
+    }
+
+    pub fn finish(self) -> Row {
+        let text = String::from_utf8(self.text).expect("names and JSON are text");
+        Row { text, ends: self.ends, exposed: self.exposed }
+    }
+}
+
+impl Row {
     /// Reads any JSON object.
     pub fn from_object(json: &str) -> serde_json::Result<Self> {
         let Members(members) = serde_json::from_str(json)?;
-        let mut row = Self::sized(json, members.len());
+        let mut row = RowBuilder::with_capacity(json.len(), members.len());
         for (name, value) in &members {
-            row.push(name, value.get());
+            row.push(name, true, |out| out.extend_from_slice(value.get().as_bytes()));
         }
-        row.exposed = members.len();
-        Ok(row)
-    }
-
-    fn sized(json: &str, fields: usize) -> Self {
-        Self { text: String::with_capacity(json.len()), ends: Vec::with_capacity(fields), exposed: 0 }
-    }
-
-    fn push(&mut self, name: &str, value: &str) {
-        self.text.push_str(name);
-        let name_end = self.text.len() as u32;
-        // A `json` column keeps its line breaks, which would end an SSE line.
-        if value.starts_with(['{', '[']) && value.contains(['\n', '\r']) {
-            self.text.push_str(&value.replace(['\n', '\r'], " "));
-        } else {
-            self.text.push_str(value);
-        }
-        self.ends.push((name_end, self.text.len() as u32));
+        Ok(row.finish())
     }
 
     fn slice(&self, positions: Range<usize>) -> impl Iterator<Item = (&str, &str)> {
@@ -82,9 +75,22 @@ impl Row {
         self.slice(0..self.exposed)
     }
 
-    /// The field's JSON.
+    /// The field's JSON. `None` if the row lacks the field, or its value is unknown.
     pub fn get(&self, field: &str) -> Option<&str> {
+        self.stored(field).filter(|value| !value.starts_with(UNKNOWN))
+    }
+
+    fn stored(&self, field: &str) -> Option<&str> {
         self.fields().find(|(name, _)| *name == field).map(|(_, value)| value)
+    }
+
+    pub fn unknown_fields(&self) -> impl Iterator<Item = &str> {
+        self.fields().filter(|(_, value)| value.starts_with(UNKNOWN)).map(|(name, _)| name)
+    }
+
+    /// Whether [`Self::write_record`] can give the whole record.
+    pub fn has_every_exposed_value(&self) -> bool {
+        self.exposed().all(|(_, value)| !value.starts_with(UNKNOWN))
     }
 
     /// The field as an id: a string's content, or a number's digits. Null is `None`.
@@ -113,11 +119,11 @@ impl Row {
         let mut aligned = earlier.fields();
         let fields = self.fields().enumerate();
         fields
-            .filter(move |(_, field)| aligned.next() != Some(*field) && earlier.get(field.0) != Some(field.1))
+            .filter(move |(_, field)| aligned.next() != Some(*field) && earlier.stored(field.0) != Some(field.1))
             .map(|(position, (name, _))| (name, position < self.exposed))
     }
 
-    /// All names and values, for hashing and weighing.
+    /// All names and values, for weighing.
     pub fn content(&self) -> &str {
         &self.text
     }
@@ -128,7 +134,7 @@ impl Row {
         write_json(out, id);
         out.extend_from_slice(b",\"path\":");
         write_json(out, path);
-        for (name, value) in self.exposed().filter(|(name, _)| *name != "id") {
+        for (name, value) in self.exposed().filter(|(name, value)| *name != "id" && !value.starts_with(UNKNOWN)) {
             write_member(out, name, value);
         }
         out.push(b'}');

@@ -1,12 +1,14 @@
 //! Why a caller may or may not read a record.
 
 use serde::Serialize;
+use tokio_postgres::types::Type;
+use tokio_postgres::{Client, Row};
 
 use super::RecordError;
 use super::request::{self, READ_ONLY};
 use super::select::Selection;
 use crate::access::{self, Credential, Decision, Identity, Principal, Resolver, Revocation, Rules};
-use crate::db::Database;
+use crate::db::{Database, DbError};
 use crate::model::TenantId;
 use crate::model::catalog::Health;
 use crate::model::entry::{Chain, Link};
@@ -35,7 +37,7 @@ impl Explanation {
     pub fn for_its_subject(self) -> Self {
         match self.rule {
             "allow" => Self { reason: "a grant allows it".into(), notes: Vec::new(), ..self },
-            "not_found" | "deny" | "no_grant" | "token_has_no_grant" => {
+            "not_found" | "deny" | "no_grant" | "suspended" | "token_has_no_grant" => {
                 Self::no("not_visible", "there is no such record, or this token may not; a superuser can ask which")
             }
             _ => Self { notes: Vec::new(), ..self },
@@ -78,6 +80,10 @@ pub async fn explain(
     lease.batch_execute(&request::begin(&selection, READ_ONLY)).await?;
     let principal = Resolver::load(&lease, rules, identity).await?;
     let found = request::or_nothing(lease.query_typed(&selection.one(), &[]).await);
+    let suspended = match &found {
+        Ok(found) => suspended_allows(&lease, &selection, &principal, found).await?,
+        Err(_) => Vec::new(),
+    };
     lease.commit().await?;
     let Identity { tenant, user, .. } = identity;
     let chain = match (principal.revocation_or_expiry(credential), found) {
@@ -110,6 +116,13 @@ pub async fn explain(
             ("token_has_no_grant", format!("{user} may, but the token has no grant of its own that allows it"), None)
         }
     };
+    if let (Decision::NoGrant | Decision::TokenLacksGrant, Some(grant)) = (decision, suspended.first()) {
+        let reason = format!(
+            "grant {0} is suspended, since its record or its user may have been replaced unseen: {grant}; `rowcast grant resume {0}` lifts that",
+            grant.id
+        );
+        return Ok(Explanation { grant: Some(grant.id.to_string()), ..Explanation::no("suspended", reason) });
+    }
     Ok(Explanation {
         allowed: decision.permits(),
         rule,
@@ -117,6 +130,27 @@ pub async fn explain(
         grant: grant.map(|grant| grant.id.to_string()),
         notes: notes(rules, &principal, &chain),
     })
+}
+
+/// The caller's suspended allows that bear on the record that was found, or on an ancestor.
+async fn suspended_allows(
+    client: &Client,
+    selection: &Selection<'_>,
+    caller: &Principal,
+    found: &[Row],
+) -> Result<Vec<Grant>, DbError> {
+    let Some(chain) = selection.chain(found)? else { return Ok(Vec::new()) };
+    let (resources, ids): (Vec<_>, Vec<_>) = chain.iter().map(|link| (&link.resource, &link.id)).unzip();
+    let sql = "select to_json(g)::text as grant from rowcast.live_grants g, unnest($3, $4) link (name, id)
+               where tenant = $1 and subject = any ($2) and is_suspended
+                   and coalesce(resource = link.name, true) and coalesce(record = link.id, true)";
+    let parameters = [
+        (&caller.identity.tenant as _, Type::TEXT),
+        (&caller.subjects as _, Type::TEXT_ARRAY),
+        (&resources as _, Type::TEXT_ARRAY),
+        (&ids as _, Type::TEXT_ARRAY),
+    ];
+    client.query_typed(sql, &parameters).await?.iter().map(|row| Ok(serde_json::from_str(row.get("grant"))?)).collect()
 }
 
 fn notes(rules: &Rules, caller: &Principal, chain: &Chain) -> Vec<String> {

@@ -11,14 +11,10 @@ use super::select::Selection;
 use crate::access::{self, Generation, Principal, Resolver, Revocation, SequencerWait};
 use crate::auth::Caller;
 use crate::db::{Database, DbError, ErrorKind, pinned_settings};
-use crate::model::catalog::{Health, Resource};
+use crate::model::catalog::Health;
 use crate::model::entry::{Chain, Link};
 use crate::model::grant::Capability;
 use crate::model::path::Address;
-use crate::model::row::Row;
-
-/// With more unsequenced rows than this, a request waits for them and does not read them.
-const MOST_UNSEQUENCED: i32 = 2000;
 
 pub struct Records<'a> {
     pub database: &'a Database,
@@ -41,8 +37,6 @@ pub(super) struct Admission {
     revocation: Option<Revocation>,
     /// Transactions that may yet change the directory, or retire or move a grant that counts here.
     unsettled: Vec<String>,
-    /// False if there were too many to list.
-    is_complete: bool,
 }
 
 impl Record {
@@ -155,28 +149,22 @@ impl<'a> Records<'a> {
         generation: &Generation,
         selection: &Selection<'_>,
     ) -> Result<Admission, RecordError> {
-        let lineage = &selection.lineage;
-        let (names, sources): (Vec<&str>, Vec<&str>) =
-            lineage.iter().map(|resource| (resource.name.as_str(), resource.table.as_str())).unzip();
-        let tables: Vec<u32> = lineage.iter().map(|resource| resource.oid).collect();
-        let news = async {
-            let parameters = [
-                (&names as _, Type::TEXT_ARRAY),
-                (&sources as _, Type::TEXT_ARRAY),
-                (&tables as _, Type::OID_ARRAY),
-                (&MOST_UNSEQUENCED as _, Type::INT4),
-            ];
-            client.query_typed("select * from rowcast.table_news($1, $2, $3, $4)", &parameters).await
-        };
-        let (resolution, news) =
-            tokio::join!(biased; self.resolver.resolve(client, generation, &self.caller.identity, None), news);
-        let (resolution, news) = (resolution?.ok_or(RecordError::Stale)?, news?);
-        let fingerprint: i64 = tables.iter().filter_map(|table| generation.fingerprints.get(table)).sum();
-        let Some((_, rows)) =
-            news.split_first().filter(|(first, _)| first.get::<_, &str>(3) == fingerprint.to_string())
-        else {
+        let names: Vec<&str> = selection.lineage.iter().map(|resource| resource.name.as_str()).collect();
+        let expected = generation.fingerprints.of(names.iter().copied());
+        let parameters = [
+            (&names as _, Type::TEXT_ARRAY),
+            (&expected.relations as _, Type::OID_ARRAY),
+            (&self.caller.identity.tenant as _, Type::TEXT),
+        ];
+        let (resolution, tables) = tokio::join!(
+            biased;
+            self.resolver.resolve(client, generation, &self.caller.identity, None),
+            client.query_typed_one("select * from rowcast.table_state($1, $2, $3)", &parameters)
+        );
+        let (resolution, tables) = (resolution?.ok_or(RecordError::Stale)?, tables?);
+        if tables.get::<_, i64>("fingerprint") != expected.value {
             return Err(RecordError::Stale);
-        };
+        }
         let principal = resolution.principal;
         let revocation = principal.revocation_or_expiry(self.caller.credential);
         if let Some(revocation) = revocation
@@ -184,38 +172,17 @@ impl<'a> Records<'a> {
         {
             return Err(RecordError::Revoked(revocation));
         }
-        let granted: Vec<&Resource> =
-            lineage.iter().copied().filter(|resource| principal.granted_resources.contains(&resource.name)).collect();
-        let is_complete = granted.is_empty() || rows.len() < MOST_UNSEQUENCED as usize;
-        let vacates = |row: &&tokio_postgres::Row| {
-            granted.iter().any(|resource| {
-                resource.table == row.get::<_, &str>(1) && self.vacates_key(resource, row.get(2), row.get(3))
-            })
-        };
-        let unsettled = rows
-            .iter()
-            .filter(|row| !is_complete || vacates(row))
-            .map(|row| row.get(0))
-            .chain(resolution.pending_directory)
-            .collect();
+        let mut unsettled = resolution.pending_directory;
+        if selection.lineage.iter().any(|resource| principal.granted_resources.contains(&resource.name)) {
+            unsettled.extend(tables.get::<_, Vec<String>>("pending_keys"));
+        }
         Ok(Admission {
             principal,
             revocation,
             head: resolution.head,
             access_version: resolution.access_version,
             unsettled,
-            is_complete,
         })
-    }
-
-    fn vacates_key(&self, resource: &Resource, old: Option<&str>, new: Option<&str>) -> bool {
-        let place = |image: Option<&str>| {
-            Row::from_image(resource, image?).ok().map(|row| (row.id(resource), row.tenant(resource)))
-        };
-        let old = place(old);
-        old.as_ref()
-            .is_none_or(|(_, tenant)| tenant.as_ref().is_none_or(|tenant| *tenant == self.caller.identity.tenant))
-            && (old.is_none() || old != place(new))
     }
 
     /// Waits until the sequencer has dealt with the unsettled transactions. If they changed the
@@ -234,7 +201,7 @@ impl<'a> Records<'a> {
                 }
             },
         };
-        if admission.is_complete && version == admission.access_version {
+        if version == admission.access_version {
             admission.revocation.map_or(Ok(()), |revocation| Err(RecordError::Revoked(revocation)))
         } else {
             Err(RecordError::Stale)

@@ -97,10 +97,9 @@ impl<'a> Scan<'a> {
             .next()
             .filter(|_| !subjects.is_empty() && self.caller.granted_resources.contains(&resource.name))
         {
-            let leading = if resource.key.len() == 1 {
-                "record"
-            } else {
-                "replace(replace(split_part(record, ',', 1), '%2C', ','), '%25', '%')"
+            let leading = match resource.key.len() {
+                1 => "record".into(),
+                parts => format!("(rowcast.split_key(record, {parts}))[1]"),
             };
             let ids = format!(
                 "array(select {leading} from rowcast.allowed_records({}, {}, array[{}]) as record)",

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use crate::access::{Identity, Rules};
-use crate::db::{DbError, literal};
+use crate::db::{DbError, literal, text_array};
 use crate::model::catalog::{Column, Kind, Resource, Tenancy};
 use crate::model::entry::{Chain, Link};
 use crate::model::interned::Interned;
 use crate::model::path::{self, Address};
-use crate::model::row::Row;
 use crate::model::{RecordId, ResourceName};
 
 /// The record's table is `t0`, its parent's `t1`, and so on.
@@ -68,7 +67,7 @@ impl<'a> Selection<'a> {
                     let on = if is_comparable {
                         format!("{left} = {right}")
                     } else {
-                        format!("to_json({left}) #>> '{{}}' = to_json({right}) #>> '{{}}'")
+                        format!("{} = {}", key.id_sql(&above), column.id_sql(&own))
                     };
                     sql += &format!(" join {} {above} on {on}", parent.table);
                 }
@@ -85,14 +84,22 @@ impl<'a> Selection<'a> {
             format!("{}, {}, {}", literal(tenant), literal(user), token.as_deref().map_or("null".into(), literal));
         let links = self.lineage.iter().enumerate().map(|(depth, resource)| {
             let own = alias(depth);
-            match granted.is_none_or(|granted| granted.contains(&resource.name)) {
-                true => format!(
-                    "to_json({own}.*)::text, rowcast.record_grants({}, {}, {caller})",
-                    literal(&resource.name),
-                    resource.id_sql(&own)
-                ),
-                false => format!("to_json({own}.*)::text, null::text"),
-            }
+            // A large hidden value is fetched only if a filter may read it, just as a trigger captures it.
+            let is_filtered = |name: &str| {
+                let column = resource.columns.iter().find(|column| column.name == name)?;
+                Some(format!(
+                    "(select rowcast.is_filtered({}, {}))",
+                    literal(tenant),
+                    text_array([&column.name, &column.field])
+                ))
+            };
+            let image = self.rules.layout(resource).0.sql_including(&own, is_filtered);
+            let grants = if granted.is_none_or(|granted| granted.contains(&resource.name)) {
+                format!("rowcast.record_grants({}, {}, {caller})", literal(&resource.name), resource.id_sql(&own))
+            } else {
+                "null::text".into()
+            };
+            format!("{image}, {grants}")
         });
         links.collect::<Vec<_>>().join(", ")
     }
@@ -103,7 +110,8 @@ impl<'a> Selection<'a> {
 
     pub fn links(&self, found: &tokio_postgres::Row) -> Result<Chain, DbError> {
         let links = self.lineage.iter().enumerate().map(|(depth, resource)| {
-            let row = Row::from_image(resource, found.get(depth * 2))?;
+            let row = self.rules.layout(resource).1.read(found.get(depth * 2));
+            let row = row.ok_or_else(|| DbError::Unreadable("a row's image".into()))?;
             let grants =
                 found.get::<_, Option<&str>>(depth * 2 + 1).map(serde_json::from_str).transpose()?.unwrap_or_default();
             Ok(Interned::new(Link {

@@ -30,7 +30,9 @@ async fn migrate_is_safe_to_print_race_and_repeat() {
     assert_eq!(outputs.iter().filter(|output| output.contains("nothing changed")).count(), 3);
     assert_contains(&outputs[0], r#"create index on public.groceries ("household_id", "id");"#);
 
-    assert_contains(&world.migrate("").await, "removed the triggers");
+    let another =
+        "resources.other = { table = 'paths', plural = 'others', tenant = 'household_id', hidden = ['path'] }";
+    assert_contains(&world.migrate(another).await, "removed the triggers");
     assert_eq!(world.sql("select count(*) from pg_trigger where tgrelid = 'groceries'::regclass").await, "0");
 }
 

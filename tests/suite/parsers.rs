@@ -110,7 +110,7 @@ async fn a_lowered_filter_never_panics_and_its_sql_keeps_every_row_that_it_shoul
                 ))
                 .await;
             for dropped in rows.unwrap_or_else(|error| panic!("{source}: {error}")) {
-                let row = Row::from_image(resource, &dropped[0]).unwrap();
+                let row = Row::from_object(&dropped[0]).unwrap();
                 assert_ne!(
                     filter.matches(&row, &subject),
                     Some(wanted),

@@ -2,8 +2,8 @@
 
 use super::names;
 use super::tables::Table;
-use crate::install::shape::ForeignKey;
 use crate::model::{Map, Set, Text};
+use crate::schema::shape::ForeignKey;
 
 pub enum Placement<'a> {
     Column(&'a Text),

@@ -4,7 +4,7 @@ use super::guess::{Guesses, Name, Placement};
 use super::names;
 use super::tables::{Skipped, Table};
 use crate::db::identifier;
-use crate::install::shape::Attribute;
+use crate::schema::shape::Attribute;
 
 /// The tenant of a database that shows no sign of having several.
 const ONLY_TENANT: &str = "default";

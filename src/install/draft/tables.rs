@@ -4,10 +4,10 @@ use anyhow::Result;
 use tokio_postgres::Client;
 
 use super::names;
-use crate::install::bind::find_table;
-use crate::install::shape::{self, Attribute, ForeignKey, Index, Shape};
 use crate::model::Text;
 use crate::model::catalog::Kind;
+use crate::schema::shape::find_table;
+use crate::schema::shape::{self, Attribute, ForeignKey, Index, Shape};
 
 pub struct Table {
     /// As SQL on the search path spells it.

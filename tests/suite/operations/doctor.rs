@@ -8,7 +8,7 @@ async fn a_sound_installation_has_no_complaint() {
     assert_contains(&world.rowcast(&["doctor"]).await.unwrap(), "no gateway is running");
     let _gateway = world.serve().await;
     let report = world.rowcast(&["doctor"]).await.unwrap();
-    assert!(report.lines().count() == 10 && report.lines().all(|line| line.starts_with("ok")), "{report}");
+    assert!(report.lines().count() == 11 && report.lines().all(|line| line.starts_with("ok")), "{report}");
 
     world.sql("drop index recipes_household_id_id_idx; alter table recipes add rating int").await;
     world.sql("select rowcast.allow('maple', 'everyone', 'recipe', filter => 'title == subject.emial')").await;
