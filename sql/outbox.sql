@@ -76,6 +76,17 @@ begin
         select pg_snapshot_xip(writer.seen) union select writer.xid where writer.xid < writer.xmax order by 1), ','));
 end $$;
 
+-- A truncate is quicker, but it would wait for as long as a dump runs.
+create or replace function rowcast.clear_lookahead() returns void language plpgsql as $$
+begin
+    if exists (select from rowcast.lookahead) then
+        lock table rowcast.lookahead nowait;
+        truncate rowcast.lookahead;
+    end if;
+exception when lock_not_available then
+    delete from rowcast.lookahead;
+end $$;
+
 -- After a restore, the outbox's transaction ids mean nothing. Nobody can ask for those events, but their evidence
 -- still counts, so the unsequenced rows become one transaction, this one, and lose their `relation`.
 create or replace function rowcast.adopt_outbox() returns void language plpgsql as $$

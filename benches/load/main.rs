@@ -3,6 +3,7 @@
 //! Arguments choose scenarios by name. Each prints rows of one Markdown table.
 
 mod audience;
+mod capture;
 mod directory;
 mod fanout;
 mod load;
@@ -23,13 +24,14 @@ use rowcast::db::Cluster;
 
 type Scenario = (&'static str, fn(&Cluster) -> LocalBoxFuture<'_, ()>);
 
-const SCENARIOS: [Scenario; 16] = [
+const SCENARIOS: [Scenario; 17] = [
     ("broadcast", |cluster| fanout::broadcast(cluster).boxed_local()),
     ("households", |cluster| fanout::households(cluster).boxed_local()),
     ("rules", |cluster| fanout::rules(cluster).boxed_local()),
     ("bystanders", |cluster| fanout::bystanders(cluster).boxed_local()),
     ("latency", |cluster| writers::latency(cluster).boxed_local()),
     ("commits", |cluster| writers::commits(cluster).boxed_local()),
+    ("capture", |cluster| capture::capture(cluster).boxed_local()),
     ("memory", |cluster| resilience::memory(cluster).boxed_local()),
     ("restart", |cluster| resilience::restart(cluster).boxed_local()),
     ("bulk", |cluster| resilience::bulk(cluster).boxed_local()),

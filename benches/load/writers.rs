@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use rowcast::db::Cluster;
 
+use crate::capture::median_and_range;
 use crate::report;
 use crate::site::{BODY, FOR_EVERYONE, NOTES, SCHEMA, Site, load};
 use crate::support::*;
@@ -78,13 +79,12 @@ pub async fn commits(cluster: &Cluster) {
             *rate = commits_per_second(cluster, world).await;
         }
     }
-    // The machine's speed drifts, so each ratio is of neighbouring runs, and the median round is reported.
+    // The machine's speed drifts, so each ratio is of neighbouring runs.
     for (title, ours, peer) in [
         ("32 writers, no gateway", 1, "no trigger"),
         ("32 writers, a gateway reading", 3, "a trigger that always notifies"),
     ] {
-        let mut pairs = rounds.map(|round| (round[ours], round[ours - 1]));
-        let (ours, theirs) = *pairs.select_nth_unstable_by(4, |a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1))).1;
-        report(title, format!("{ours:.0} commits/s, {:.2}x the {theirs:.0} of {peer}", ours / theirs));
+        let ratios = rounds.iter().map(|round| round[ours] / round[ours - 1]).collect();
+        report(title, format!("{} the commits a second of {peer}", median_and_range(ratios)));
     }
 }

@@ -22,6 +22,9 @@ use crate::model::Map;
 use crate::model::row::Row;
 use crate::model::tuning::Tuning;
 
+/// Reading ahead through more cuts than this is committed by itself.
+const CUTS_WORTH_KEEPING: usize = 8;
+
 #[derive(Clone, Default)]
 pub struct Backlog {
     /// Those that have not been sequenced.
@@ -37,6 +40,13 @@ pub struct Cut {
     weight: i64,
 }
 
+pub enum NextBatch {
+    /// So much has been read ahead that it should be committed first, or a batch that met a lock would lose it.
+    NotYet,
+    UpTo(Cut),
+    AllThatIsLeft,
+}
+
 /// What reading ahead works with.
 pub struct Scanner<'a> {
     pub client: &'a Client,
@@ -50,12 +60,31 @@ impl Backlog {
         self.cuts.is_empty()
     }
 
+    /// `position` is the snapshot that ended the last batch, and `present` is this transaction's.
+    pub async fn next_batch(
+        &mut self,
+        scanner: &Scanner<'_>,
+        position: &str,
+        present: &str,
+    ) -> Result<NextBatch, DbError> {
+        if self.extend(scanner, position, present).await? > CUTS_WORTH_KEEPING {
+            return Ok(NextBatch::NotYet);
+        }
+        match self.take_cuts(scanner.tuning.batch_bytes) {
+            Some(last) if !self.is_empty() => Ok(NextBatch::UpTo(last)),
+            _ => {
+                clear_lookahead(scanner.client).await?;
+                Ok(NextBatch::AllThatIsLeft)
+            }
+        }
+    }
+
     /// Cuts up and reads through all that has committed since the last cut, or else since `position`. Returns how
     /// many cuts that made.
-    pub async fn extend(&mut self, scanner: &Scanner<'_>, position: &str, present: &str) -> Result<usize, DbError> {
+    async fn extend(&mut self, scanner: &Scanner<'_>, position: &str, present: &str) -> Result<usize, DbError> {
         let known = self.cuts.len();
         if self.is_empty() {
-            scanner.client.batch_execute("truncate rowcast.lookahead").await?;
+            clear_lookahead(scanner.client).await?;
         }
         loop {
             let (since, number) = self.cuts.back().map_or((position, 1), |last| (&last.until, last.number + 1));
@@ -81,7 +110,7 @@ impl Backlog {
     }
 
     /// Takes as many cuts as make one batch, and returns the last of them.
-    pub fn take_batch(&mut self, budget: i64) -> Option<Cut> {
+    fn take_cuts(&mut self, budget: i64) -> Option<Cut> {
         let mut last = self.cuts.pop_front()?;
         let mut weight = last.weight;
         while let Some(next) = self.cuts.pop_front_if(|next| weight + next.weight <= budget) {
@@ -170,6 +199,10 @@ impl ParentStates {
             .await?;
         Ok(())
     }
+}
+
+async fn clear_lookahead(client: &Client) -> Result<(), DbError> {
+    Ok(client.batch_execute("select rowcast.clear_lookahead()").await?)
 }
 
 fn stored_key((resource, id): &Key) -> Vec<u8> {

@@ -6,7 +6,7 @@ use crate::db::{DbError, ErrorKind};
 
 #[derive(Debug, PartialEq)]
 pub enum Response {
-    /// Look at the tables again, and try the same batch after this pause.
+    /// Try the same batch after this pause.
     Retry(Duration),
     /// The same, but read no table of the application's and send no event: only keep the grants right, and reset
     /// the resources that the batch touched.

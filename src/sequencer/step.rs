@@ -6,7 +6,7 @@ use futures_util::TryStreamExt;
 use tokio_postgres::{Client, RowStream};
 use tracing::Instrument;
 
-use super::backlog::{Backlog, Scanner};
+use super::backlog::{Backlog, NextBatch, Scanner};
 use super::batch::{Batch, BatchBuilder, GrantedKeys};
 use super::context::Context;
 use super::error_policy::{Failures, Response};
@@ -26,8 +26,6 @@ use crate::model::{Map, Set};
 
 /// A changed type or role shows in no fingerprint, so the tables are inspected this often anyway.
 const INSPECTION_PERIOD: Duration = Duration::from_secs(60);
-/// Reading ahead through more cuts than this is committed by itself.
-const CUTS_WORTH_KEEPING: usize = 8;
 
 pub struct Sequencer<'a> {
     client: &'a Client,
@@ -141,39 +139,37 @@ impl<'a> Sequencer<'a> {
             return Ok(Step::UNFINISHED);
         }
         let mut progress = self.progress.clone();
-        let mut until = state.present.clone();
-        let mut cut = None;
+        let mut bounds = Bounds { state: &state, until: state.present.clone(), cut: None, reads_tables };
         let mut granted_keys =
             GrantedKeys::of(state.granted.iter().filter_map(|(name, _)| inspected.resources.index_of(name)));
         if state.is_over_budget || !progress.backlog.is_empty() {
             drop(rows);
             let scanner =
                 Scanner { client, resources: &inspected.resources, layouts: &inspected.layouts, tuning: self.tuning };
-            if progress.backlog.extend(&scanner, &state.position, &state.present).await? > CUTS_WORTH_KEEPING {
-                // So much reading ahead is not to be lost if the batch has to wait for a lock.
-                client.batch_execute("commit").await?;
-                self.progress = progress;
-                return Ok(Step::UNFINISHED);
+            match progress.backlog.next_batch(&scanner, &state.position, &state.present).await? {
+                NextBatch::NotYet => {
+                    client.batch_execute("commit").await?;
+                    self.progress = progress;
+                    return Ok(Step::UNFINISHED);
+                }
+                NextBatch::UpTo(cut) => {
+                    bounds.until = cut.until;
+                    bounds.cut = Some(cut.number);
+                }
+                NextBatch::AllThatIsLeft => {}
             }
-            if let Some(last) = progress.backlog.take_batch(self.tuning.batch_bytes)
-                && !progress.backlog.is_empty()
-            {
-                until = last.until;
-                cut = Some(last.number);
-            }
-            if !state.granted.is_empty()
-                && outbox::weighs_more(client, &state.position, &until, 2 * self.tuning.batch_bytes).await?
-            {
+            // One large transaction makes a large batch, however the backlog is cut.
+            let is_large = outbox::weighs_more(client, &state.position, &bounds.until, 2 * self.tuning.batch_bytes);
+            if !state.granted.is_empty() && is_large.await? {
                 granted_keys.digests =
                     Some(grants::load_granted_keys(client, &inspected.resources, &granted_keys.hasher).await?);
             }
-            rows = self.reader.rows_until(client, &until).await?;
+            rows = self.reader.rows_until(client, &bounds.until).await?;
         }
         let builder =
             BatchBuilder::new(&inspected.resources, &inspected.layouts, &granted_keys, self.tuning, self.bulk_rows);
         let span = tracing::info_span!("batch", number = state.last_batch + 1);
         let (batch, watched) = read(rows, builder).instrument(span.clone()).await?;
-        let bounds = Bounds { state: &state, until: &until, cut, reads_tables };
         let step = self.log_batch(bounds, batch, watched, &mut progress).instrument(span).await?;
         self.progress = progress;
         Ok(step)
@@ -186,7 +182,7 @@ impl<'a> Sequencer<'a> {
         watched: WatchedChanges,
         progress: &mut Progress,
     ) -> Result<Step, DbError> {
-        let Bounds { state, until, cut, reads_tables } = bounds;
+        let Bounds { state, ref until, cut, reads_tables } = bounds;
         let client = self.client;
         let Some(inspected) = &mut self.inspected else { return Ok(Step::UNFINISHED) };
         let resources = &inspected.resources;
@@ -279,10 +275,9 @@ async fn read(rows: RowStream, mut builder: BatchBuilder<'_>) -> Result<(Batch, 
 }
 
 /// Which transactions a batch takes, and how.
-#[derive(Clone, Copy)]
 struct Bounds<'a> {
     state: &'a State,
-    until: &'a str,
+    until: String,
     cut: Option<u32>,
     reads_tables: bool,
 }

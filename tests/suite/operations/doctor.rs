@@ -15,7 +15,7 @@ async fn a_sound_installation_has_no_complaint() {
     let report = world.rowcast(&["doctor"]).await.unwrap();
     assert_contains(&report, "which no user has; did you mean `email`?");
     assert_contains(&report, r#"fix: create index on public.recipes ("household_id", "id");"#);
-    assert_contains(&report, "migrate would have stored 2 resource(s)");
+    assert_contains(&report, "migrate would have installed the triggers on public.recipes; stored 2 resource(s)");
 }
 
 #[tokio::test]
