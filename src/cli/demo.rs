@@ -6,6 +6,7 @@ use anyhow::Result;
 use jsonwebtoken::{EncodingKey, Header};
 use serde_json::json;
 
+use super::secret::random_secret;
 use super::{output, serve};
 use crate::db::{Cluster, Target};
 use crate::http::console::Member;
@@ -33,7 +34,7 @@ impl Demo {
         eprintln!("Starting a private PostgreSQL...");
         let cluster = Cluster::start("")?;
         let url = cluster.create_database("household")?;
-        let secret = super::random_secret();
+        let secret = random_secret();
         let listen = self.listen.unwrap_or_else(|| port_if_free(8080));
         let admin = port_if_free(if listen.port() == 8080 { 9464 } else { 0 });
         let text = format!(

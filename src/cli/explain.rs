@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use super::{ConfigFile, Installed, output};
+use super::config_file::{ConfigFile, Installed};
+use super::output;
 use crate::access::{Credential, Identity, Resolver};
 use crate::auth::{self, Authenticator, Bearer, Presented};
 use crate::model::grant::Capability;

@@ -2,7 +2,8 @@
 
 use anyhow::{Result, bail};
 
-use super::{ConfigFile, output};
+use super::config_file::ConfigFile;
+use super::output;
 use crate::manage::{Permission, Window};
 use crate::model::grant::{Capability, Effect};
 use crate::model::{GrantId, Subject};

@@ -5,7 +5,9 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{ConfigFile, output};
+use super::config_file::ConfigFile;
+use super::output;
+use super::secret::random_secret;
 use crate::db::Target;
 use crate::install;
 
@@ -61,7 +63,7 @@ fn file_text(database_url: &str, rules: &str) -> String {
          [database]\n{url}\n\n\
          [auth]\n# A random secret. Put in the one that signs your application's JWTs, or set ROWCAST_JWT_SECRET.\n\
          jwt_secret = \"{}\"\n{}",
-        super::random_secret(),
+        random_secret(),
         rules
     )
 }

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use super::{ConfigFile, output};
+use super::config_file::ConfigFile;
+use super::output;
 
 #[derive(clap::Args)]
 pub struct Key {

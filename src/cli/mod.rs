@@ -1,5 +1,6 @@
 //! The command line: one file a command.
 
+mod config_file;
 mod demo;
 mod doctor;
 mod explain;
@@ -8,24 +9,18 @@ mod init;
 mod key;
 mod migrate;
 mod output;
+mod secret;
 mod serve;
 mod tail;
 mod token;
 mod uninstall;
 
 use std::io::IsTerminal;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, CommandFactory, Parser};
+use clap::{CommandFactory, Parser};
 use tracing_subscriber::EnvFilter;
-
-use crate::access::Rules;
-use crate::db::{Connection, Database};
-use crate::manage::Manager;
-use crate::model::config::Config;
-use crate::{install, schema};
 
 /// Streams PostgreSQL row changes to exactly those who may read them.
 #[derive(Parser)]
@@ -55,46 +50,6 @@ enum Command {
     Uninstall(uninstall::Uninstall),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
-}
-
-#[derive(Args)]
-struct ConfigFile {
-    /// The configuration file
-    #[arg(long, value_name = "FILE", default_value = "rowcast.toml", global = true)]
-    config: PathBuf,
-}
-
-/// A database that `migrate` has set up. No gateway need be running.
-struct Installed {
-    config: Config,
-    database: Database,
-    connection: Connection,
-    rules: Rules,
-}
-
-impl ConfigFile {
-    fn load(&self) -> Result<Config> {
-        Config::load(&self.config)
-    }
-
-    async fn open(&self) -> Result<Installed> {
-        let config = self.load()?;
-        let database = Database::new(&config.database)?;
-        let connection = database.direct.connect().await?;
-        let definition = install::required_definition(&connection.client).await?;
-        let catalog = schema::fit(&connection.client, definition.catalog).await?.catalog;
-        Ok(Installed { config, database, connection, rules: Rules::new(0, catalog) })
-    }
-}
-
-impl Installed {
-    fn manager(&self, tenant: &str) -> Manager<'_> {
-        Manager { client: &self.connection.client, tenant: tenant.into() }
-    }
-}
-
-fn random_secret() -> String {
-    format!("{}{}", uuid::Uuid::new_v4().simple(), uuid::Uuid::new_v4().simple())
 }
 
 pub fn main() -> ExitCode {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::ConfigFile;
+use super::config_file::ConfigFile;
 use crate::gateway;
 
 #[derive(clap::Args)]

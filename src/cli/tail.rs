@@ -10,7 +10,8 @@ use futures_util::StreamExt;
 use reqwest::{RequestBuilder, Response, StatusCode};
 use serde_json::json;
 
-use super::{ConfigFile, output, serve};
+use super::config_file::ConfigFile;
+use super::{output, serve};
 use crate::model::row::{Row, member};
 
 /// The gateway sends a keepalive every 25 s.

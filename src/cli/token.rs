@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{ConfigFile, output};
+use super::config_file::ConfigFile;
+use super::output;
 use crate::manage::{Permission, Window};
 use crate::model::UserId;
 use crate::model::config::parse_duration;

@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::{ConfigFile, output};
+use super::config_file::ConfigFile;
+use super::output;
 use crate::db::Database;
 use crate::install;
 

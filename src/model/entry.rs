@@ -11,6 +11,7 @@ use super::catalog::Catalog;
 use super::grant::{AccessChange, Grant};
 use super::interned::Interned;
 use super::row::{Row, write_json};
+pub use super::verb::Verb;
 use super::{RecordId, ResourceName, Subject, Text, UserId, path};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -53,14 +54,6 @@ pub enum ThinEvent {
     Standard,
     Silent,
     Named { name: Text, members: String, is_first: bool },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verb {
-    Created,
-    Updated,
-    Deleted,
 }
 
 /// A transaction's net effect on one record.
@@ -142,16 +135,6 @@ impl Reset {
             Self::BulkChange => "bulk_change",
             Self::DatabaseChanged => "database_changed",
             Self::ObserverFailed => "observer_failed",
-        }
-    }
-}
-
-impl Verb {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Created => "created",
-            Self::Updated => "updated",
-            Self::Deleted => "deleted",
         }
     }
 }

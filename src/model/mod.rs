@@ -1,6 +1,8 @@
 //! The nouns that every other module speaks in. Nothing here does I/O, except reading the file.
 
+mod aliases;
 pub mod catalog;
+mod column;
 pub mod config;
 pub mod cursor;
 pub mod directory;
@@ -17,10 +19,7 @@ pub mod row;
 pub mod spec;
 pub mod spelling;
 pub mod tuning;
+mod verb;
 
+pub use aliases::{Map, Set, Text};
 pub use ids::{GrantId, RecordId, ResourceName, Subject, TenantId, TokenId, UserId};
-
-/// Names are short and copied often, so they are stored inline.
-pub type Text = compact_str::CompactString;
-pub type Map<K, V> = foldhash::HashMap<K, V>;
-pub type Set<T> = foldhash::HashSet<T>;

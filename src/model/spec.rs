@@ -7,8 +7,8 @@ use serde::de::value::{SeqAccessDeserializer, StrDeserializer};
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::entry::Verb;
 use super::grant::{Capability, Effect};
+use super::verb::Verb;
 use super::{ResourceName, Subject, TenantId, Text};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

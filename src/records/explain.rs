@@ -4,7 +4,7 @@ use serde::Serialize;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Row};
 
-use super::RecordError;
+use super::error::RecordError;
 use super::request::{self, READ_ONLY};
 use super::select::Selection;
 use crate::access::{self, Credential, Decision, Identity, Principal, Resolver, Revocation, Rules};

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
-use super::RecordError;
+use super::error::RecordError;
 use super::request::{self, READ_ONLY, Record, Records};
 use super::scan::Scan;
 use super::select::Selection;

@@ -6,7 +6,7 @@ use base64::Engine;
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
-use super::RecordError;
+use super::error::RecordError;
 use super::select::Selection;
 use crate::access::{self, Generation, Principal, Resolver, Revocation, SequencerWait};
 use crate::auth::Caller;

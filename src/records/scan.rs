@@ -1,6 +1,6 @@
 //! A query for a superset of what the caller may read. Each way of being allowed is a branch with its own index.
 
-use super::RecordError;
+use super::error::RecordError;
 use super::request::Admission;
 use super::select::{self, Selection, alias};
 use crate::access::{Principal, Rule};

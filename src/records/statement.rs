@@ -3,7 +3,8 @@
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
-use super::{RecordError, select};
+use super::error::RecordError;
+use super::select;
 use crate::db::{DbError, ErrorKind};
 use crate::model::catalog::{Column, Kind, Resource};
 use crate::model::entry::Verb::{self, Deleted};

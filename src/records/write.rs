@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde_json::value::RawValue;
 use tokio_postgres::types::Type;
 
-use super::RecordError;
+use super::error::RecordError;
 use super::request::{self, Record, Records};
 use super::select::Selection;
 use super::statement::{object, refusal, statement};

@@ -9,6 +9,7 @@ mod docs;
 mod event_source;
 mod faults;
 mod gateways;
+mod layout;
 mod operations;
 mod ordering;
 mod outages;
