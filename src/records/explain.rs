@@ -9,11 +9,11 @@ use super::request::{self, READ_ONLY};
 use super::select::Selection;
 use crate::access::{self, Credential, Decision, Identity, Principal, Resolver, Revocation, Rules};
 use crate::db::{Database, DbError};
-use crate::model::TenantId;
-use crate::model::catalog::Health;
+use crate::model::catalog::{Catalog, Health};
 use crate::model::entry::{Chain, Link};
 use crate::model::grant::{Capability, Grant};
 use crate::model::path::Address;
+use crate::model::{ResourceName, TenantId};
 
 #[derive(Serialize, utoipa::ToSchema)]
 pub struct Explanation {
@@ -28,7 +28,7 @@ pub struct Explanation {
 }
 
 impl Explanation {
-    fn no(rule: &'static str, reason: impl Into<String>) -> Self {
+    fn denied(rule: &'static str, reason: impl Into<String>) -> Self {
         Self { allowed: false, rule, reason: reason.into(), grant: None, notes: Vec::new() }
     }
 
@@ -38,14 +38,25 @@ impl Explanation {
         match self.rule {
             "allow" => Self { reason: "a grant allows it".into(), notes: Vec::new(), ..self },
             "not_found" | "deny" | "no_grant" | "suspended" | "token_has_no_grant" => {
-                Self::no("not_visible", "there is no such record, or this token may not; a superuser can ask which")
+                Self::denied("not_visible", "there is no such record, or this token may not; a superuser can ask which")
             }
             _ => Self { notes: Vec::new(), ..self },
         }
     }
 
+    fn not_a_path(catalog: &Catalog) -> Self {
+        let pattern = |name: &ResourceName| {
+            let mut segments: Vec<_> =
+                catalog.lineage(name).map(|resource| format!("{}/ID", resource.plural)).collect();
+            segments.reverse();
+            segments.join("/")
+        };
+        let patterns: Vec<_> = catalog.resources.keys().map(pattern).collect();
+        Self::denied("not_a_path", format!("that is not a record's path; paths look like {}", patterns.join(", ")))
+    }
+
     fn not_found(tenant: &TenantId) -> Self {
-        Self::no("not_found", format!("tenant {tenant} has no record at that path"))
+        Self::denied("not_found", format!("tenant {tenant} has no record at that path"))
     }
 }
 
@@ -60,17 +71,10 @@ pub async fn explain(
     let Some(address) =
         Address::parse(&rules.catalog, path.trim_start_matches('/')).filter(|address| address.id.is_some())
     else {
-        let shapes = rules.catalog.resources.keys().map(|name| {
-            rules.catalog.lineage(name).fold(String::new(), |below, above| format!("/{}/ID{below}", above.plural))[1..]
-                .to_owned()
-        });
-        return Ok(Explanation::no(
-            "not_a_path",
-            format!("that is not a record's path; paths look like {}", shapes.collect::<Vec<_>>().join(", ")),
-        ));
+        return Ok(Explanation::not_a_path(&rules.catalog));
     };
     if address.resource.health == Health::Withheld {
-        return Ok(Explanation::no(
+        return Ok(Explanation::denied(
             "withheld",
             format!("{} is withheld: its table, or a column that decides access, is gone", address.resource.name),
         ));
@@ -79,7 +83,7 @@ pub async fn explain(
     let lease = database.lease().await?;
     lease.batch_execute(&request::begin(&selection, READ_ONLY)).await?;
     let principal = Resolver::load(&lease, rules, identity).await?;
-    let found = request::or_nothing(lease.query_typed(&selection.one(), &[]).await);
+    let found = request::or_not_found(lease.query_typed(&selection.one(), &[]).await);
     let suspended = match &found {
         Ok(found) => suspended_allows(&lease, &selection, &principal, found).await?,
         Err(_) => Vec::new(),
@@ -88,21 +92,37 @@ pub async fn explain(
     let Identity { tenant, user, .. } = identity;
     let chain = match (principal.revocation_or_expiry(credential), found) {
         (Some(Revocation::UserRemoved), _) => {
-            return Ok(Explanation::no("not_a_user", format!("{user} is not a user of tenant {tenant}")));
+            return Ok(Explanation::denied("not_a_user", format!("{user} is not a user of tenant {tenant}")));
         }
         (Some(Revocation::TokenRevoked), _) => {
-            return Ok(Explanation::no("token_revoked", "the token was revoked, or its user's sessions were ended"));
+            return Ok(Explanation::denied(
+                "token_revoked",
+                "the token was revoked, or its user's sessions were ended",
+            ));
         }
-        (Some(Revocation::TokenExpired), _) => return Ok(Explanation::no("token_expired", "the token has expired")),
+        (Some(Revocation::TokenExpired), _) => {
+            return Ok(Explanation::denied("token_expired", "the token has expired"));
+        }
         (None, Err(RecordError::NotFound)) => None,
         (None, found) => selection.chain(&found?)?,
     };
     let Some(chain) = chain else { return Ok(Explanation::not_found(tenant)) };
-    let decision = access::decide(rules, &principal, &chain, wanted);
-    let decider = &chain[selection.lineage.iter().position(|resource| !resource.inherits()).unwrap_or(0)..];
-    let decider = Link::path(decider, &rules.catalog);
+    Ok(explain_decision(&selection, &principal, &chain, wanted, &suspended))
+}
+
+fn explain_decision(
+    selection: &Selection<'_>,
+    principal: &Principal,
+    chain: &Chain,
+    wanted: Capability,
+    suspended: &[Grant],
+) -> Explanation {
+    let rules = selection.rules;
+    let Identity { tenant, user, .. } = selection.identity;
+    let decision = access::decide(rules, principal, chain, wanted);
+    let decider = Link::path(&chain[selection.deciding_depth()..], &rules.catalog);
     let (rule, reason, grant) = match decision {
-        Decision::NotAUser | Decision::NoRecord => return Ok(Explanation::not_found(tenant)),
+        Decision::NotAUser | Decision::NoRecord => return Explanation::not_found(tenant),
         Decision::Superuser => ("superuser", format!("{user} is a superuser of tenant {tenant}"), None),
         Decision::Owner => ("owner", format!("{user} is the owner of {decider}"), None),
         Decision::Denied(grant) => ("deny", format!("grant {} matches: {grant}", grant.id), Some(grant)),
@@ -121,15 +141,15 @@ pub async fn explain(
             "grant {0} is suspended, since its record or its user may have been replaced unseen: {grant}; `rowcast grant resume {0}` lifts that",
             grant.id
         );
-        return Ok(Explanation { grant: Some(grant.id.to_string()), ..Explanation::no("suspended", reason) });
+        return Explanation { grant: Some(grant.id.to_string()), ..Explanation::denied("suspended", reason) };
     }
-    Ok(Explanation {
+    Explanation {
         allowed: decision.permits(),
         rule,
         reason,
         grant: grant.map(|grant| grant.id.to_string()),
-        notes: notes(rules, &principal, &chain),
-    })
+        notes: notes(rules, principal, chain),
+    }
 }
 
 /// The caller's suspended allows that bear on the record that was found, or on an ancestor.

@@ -1,8 +1,11 @@
-//! Reading and writing records. SQL preselects; the stream's own decision has the last word.
+//! Reading and writing records. SQL narrows the candidates; `access::decide`, which streams use too, decides.
 
+mod body;
 mod error;
 mod explain;
+mod get;
 mod list;
+mod record;
 mod request;
 mod scan;
 mod select;
@@ -12,5 +15,6 @@ mod write;
 pub use error::RecordError;
 pub use explain::{Explanation, explain};
 pub use list::{ListQuery, Page};
-pub use request::{Record, Records};
+pub use record::Record;
+pub use request::Records;
 pub use write::Write;

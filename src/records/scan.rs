@@ -1,7 +1,6 @@
-//! A query for a superset of what the caller may read. Each way of being allowed is a branch with its own index.
+//! A query for a superset of what the caller may read. Each allow is a branch of a union, so that it can use its own index.
 
 use super::error::RecordError;
-use super::request::Admission;
 use super::select::{self, Selection, alias};
 use crate::access::{Principal, Rule};
 use crate::db::literal;
@@ -21,47 +20,58 @@ pub struct Scan<'a> {
 }
 
 impl<'a> Scan<'a> {
-    pub fn new(selection: &'a Selection<'a>, admission: &'a Admission, filter: Option<&Filter>) -> Self {
-        let caller = &*admission.principal;
+    pub fn new(selection: &'a Selection<'a>, caller: &'a Principal, filter: Option<&Filter>) -> Self {
         let mut scan = Self { selection, caller, conditions: vec!["true".into()], branches: Vec::new() };
-        let or_false = |sql: Option<String>| sql.unwrap_or("false".into());
-        scan.conditions.extend(
-            filter.map(|filter| or_false(filter.preselect(selection.lineage[0], "t0", &caller.attributes, true))),
-        );
-        let mut token_ways = Vec::new();
-        for (depth, resource) in selection.lineage.iter().enumerate() {
-            let soft_delete = selection.rules.soft_delete(resource).map(|filter| {
-                filter
-                    .as_ref()
-                    .ok()
-                    .and_then(|filter| filter.preselect(resource, &alias(depth), &Row::default(), false))
-            });
-            scan.conditions.extend(soft_delete.map(or_false));
-            let denies = scan
-                .rules(resource, Effect::Deny)
-                .filter(|rule| rule.grant.record.is_none() && (is_for_token(rule) || !caller.is_superuser));
-            let escapes: Vec<String> = denies.map(|rule| or_false(scan.preselect(rule, depth, false))).collect();
-            scan.conditions.extend(escapes);
-            token_ways.extend(scan.ways(depth, true));
+        if let Some(filter) = filter {
+            scan.conditions.push(or_false(filter.preselect(selection.lineage[0], "t0", &caller.attributes, true)));
+        }
+        for depth in 0..selection.lineage.len() {
+            scan.exclude_deleted(depth);
+            scan.exclude_denied(depth);
         }
         if caller.identity.token.is_some() {
-            scan.conditions
-                .push(format!("(false{})", token_ways.iter().map(|way| format!(" or {way}")).collect::<String>()));
+            scan.require_token_allow();
         }
-        let depth = selection.lineage.iter().position(|resource| !resource.inherits()).unwrap_or(0);
-        let decider = selection.lineage[depth];
-        scan.branches = scan.ways(depth, false);
-        scan.branches.extend(
-            decider
-                .owner
-                .iter()
-                .filter_map(|field| decider.column(field))
-                .map(|column| select::equals(&alias(depth), column, &caller.identity.user)),
-        );
-        if caller.is_superuser || scan.branches.iter().any(|branch| branch == "true") {
-            scan.branches = vec!["true".into()];
-        }
+        scan.branches = scan.user_branches();
         scan
+    }
+
+    fn exclude_deleted(&mut self, depth: usize) {
+        let resource = self.selection.lineage[depth];
+        let Some(deleted_when) = self.selection.rules.soft_delete(resource) else { return };
+        let compiled = deleted_when.as_ref().ok();
+        let is_live = compiled.and_then(|filter| filter.preselect(resource, &alias(depth), &Row::default(), false));
+        self.conditions.push(or_false(is_live));
+    }
+
+    /// A superuser is bound only by the denies of the token in use.
+    fn exclude_denied(&mut self, depth: usize) {
+        for rule in self.rules(self.selection.lineage[depth], Effect::Deny) {
+            if rule.grant.record.is_none() && (is_for_token(rule) || !self.caller.is_superuser) {
+                self.conditions.push(or_false(self.preselect(rule, depth, false)));
+            }
+        }
+    }
+
+    /// A token needs an allow of its own, on the record or on any ancestor.
+    fn require_token_allow(&mut self) {
+        let allows = (0..self.selection.lineage.len()).flat_map(|depth| self.allow_conditions(depth, true));
+        let alternatives: String = allows.map(|condition| format!(" or {condition}")).collect();
+        self.conditions.push(format!("(false{alternatives})"));
+    }
+
+    /// One condition for each allow of the user's, and one for ownership.
+    fn user_branches(&self) -> Vec<String> {
+        let depth = self.selection.deciding_depth();
+        let resource = self.selection.lineage[depth];
+        let mut branches = self.allow_conditions(depth, false);
+        if let Some(owner) = resource.owner.as_ref().and_then(|field| resource.column(field)) {
+            branches.push(select::equals(&alias(depth), owner, &self.caller.identity.user));
+        }
+        if self.caller.is_superuser || branches.iter().any(|branch| branch == "true") {
+            return vec!["true".into()];
+        }
+        branches
     }
 
     fn rules(&self, resource: &'a Resource, effect: Effect) -> impl Iterator<Item = &'a Rule> + use<'a> {
@@ -77,14 +87,23 @@ impl<'a> Scan<'a> {
     }
 
     /// Conditions under which an allow on this link may match.
-    fn ways(&self, depth: usize, for_token: bool) -> Vec<String> {
-        let resource = self.selection.lineage[depth];
-        let allows = self.rules(resource, Effect::Allow).filter(|rule| is_for_token(rule) == for_token);
-        let mut ways: Vec<String> = allows
+    fn allow_conditions(&self, depth: usize, for_token: bool) -> Vec<String> {
+        let allows = self.rules(self.selection.lineage[depth], Effect::Allow);
+        let mut conditions: Vec<String> = allows
+            .filter(|rule| is_for_token(rule) == for_token)
             .filter_map(|rule| {
                 if rule.grant.filter.is_none() { Some("true".into()) } else { self.preselect(rule, depth, true) }
             })
             .collect();
+        if let Some(condition) = self.record_allow_condition(depth, for_token) {
+            conditions.push(condition);
+        }
+        conditions
+    }
+
+    /// The rows that allows on single records may name. `None` if the caller can have no such allow.
+    fn record_allow_condition(&self, depth: usize, for_token: bool) -> Option<String> {
+        let resource = self.selection.lineage[depth];
         let subjects: Vec<String> = self
             .caller
             .subjects
@@ -92,24 +111,21 @@ impl<'a> Scan<'a> {
             .filter(|subject| subject.is_token() == for_token)
             .map(|subject| literal(subject))
             .collect();
-        if let Some(key) = resource
-            .key_columns()
-            .next()
-            .filter(|_| !subjects.is_empty() && self.caller.granted_resources.contains(&resource.name))
-        {
-            let leading = match resource.key.len() {
-                1 => "record".into(),
-                parts => format!("(rowcast.split_key(record, {parts}))[1]"),
-            };
-            let ids = format!(
-                "array(select {leading} from rowcast.allowed_records({}, {}, array[{}]) as record)",
-                literal(&resource.name),
-                literal(&self.caller.identity.tenant),
-                subjects.join(", "),
-            );
-            ways.push(key.is_any_of(&alias(depth), &ids, key));
+        if subjects.is_empty() || !self.caller.granted_resources.contains(&resource.name) {
+            return None;
         }
-        ways
+        let key = resource.key_columns().next()?;
+        let leading = match resource.key.len() {
+            1 => "record".into(),
+            parts => format!("(rowcast.split_key(record, {parts}))[1]"),
+        };
+        let ids = format!(
+            "array(select {leading} from rowcast.allowed_records({}, {}, array[{}]) as record)",
+            literal(&resource.name),
+            literal(&self.caller.identity.tenant),
+            subjects.join(", "),
+        );
+        Some(key.is_any_of(&alias(depth), &ids, key))
     }
 
     /// `None` if nothing could match.
@@ -126,8 +142,8 @@ impl<'a> Scan<'a> {
             let values = values.filter(|values| values.len() == resource.key.len()).ok_or(RecordError::PageToken)?;
             common += &format!(" and ({key}) > ({})", values.join(", "));
         }
-        let (columns, tail) =
-            (self.selection.columns(Some(&self.caller.granted_resources)), format!("order by {key} limit {limit}"));
+        let columns = self.selection.columns(Some(&self.caller.granted_resources));
+        let tail = format!("order by {key} limit {limit}");
         Ok(match self.branches.as_slice() {
             [] => None,
             [only] => Some(format!("select {columns} {common} and {only} {tail}")),
@@ -149,6 +165,10 @@ impl<'a> Scan<'a> {
             }
         })
     }
+}
+
+fn or_false(condition: Option<String>) -> String {
+    condition.unwrap_or("false".into())
 }
 
 fn is_for_token(rule: &Rule) -> bool {

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use compact_str::format_compact;
+
 use crate::access::{Identity, Rules};
 use crate::db::{DbError, literal, text_array};
 use crate::model::catalog::{Column, Kind, Resource, Tenancy};
 use crate::model::entry::{Chain, Link};
 use crate::model::interned::Interned;
 use crate::model::path::{self, Address};
-use crate::model::{RecordId, ResourceName};
+use crate::model::{RecordId, ResourceName, Text};
 
 /// The record's table is `t0`, its parent's `t1`, and so on.
 pub struct Selection<'a> {
@@ -17,6 +19,20 @@ pub struct Selection<'a> {
     pub lineage: Vec<&'a Resource>,
     /// The id that the path demands of each link.
     ids: Vec<Option<RecordId>>,
+    names: Vec<ColumnNames>,
+}
+
+/// What a link's two result columns are called. Made once, since a list reads them from every row.
+#[derive(Clone)]
+struct ColumnNames {
+    image: Text,
+    grants: Text,
+}
+
+impl ColumnNames {
+    fn at(depth: usize) -> Self {
+        Self { image: format_compact!("rowcast_image_{depth}"), grants: format_compact!("rowcast_grants_{depth}") }
+    }
 }
 
 pub fn alias(depth: usize) -> String {
@@ -41,12 +57,23 @@ pub fn has_id(alias: &str, resource: &Resource, id: &str) -> String {
 impl<'a> Selection<'a> {
     pub fn new(rules: &'a Rules, identity: &'a Identity, address: &Address<'a>) -> Self {
         let ids = std::iter::once(&address.id).chain(&address.parents).cloned().collect();
-        Self { rules, identity, lineage: rules.catalog.lineage(&address.resource.name).collect(), ids }
+        let lineage: Vec<_> = rules.catalog.lineage(&address.resource.name).collect();
+        let names = (0..lineage.len()).map(ColumnNames::at).collect();
+        Self { rules, identity, lineage, ids, names }
     }
 
     /// The same resource's record of this id, under whatever parent.
     pub fn of_id(&self, id: RecordId) -> Self {
-        Self { ids: vec![Some(id)], lineage: self.lineage.clone(), ..*self }
+        Self { ids: vec![Some(id)], lineage: self.lineage.clone(), names: self.names.clone(), ..*self }
+    }
+
+    fn required_id(&self, depth: usize) -> Option<&RecordId> {
+        self.ids.get(depth)?.as_ref()
+    }
+
+    /// The nearest link that does not inherit. Its owner and its allows decide for the record.
+    pub fn deciding_depth(&self) -> usize {
+        self.lineage.iter().position(|resource| !resource.inherits()).unwrap_or(0)
     }
 
     /// `from` and `where`, which keep to the caller's tenant and the path.
@@ -55,7 +82,9 @@ impl<'a> Selection<'a> {
         let mut conditions = vec!["true".to_owned()];
         for (depth, resource) in self.lineage.iter().enumerate() {
             let (own, above) = (alias(depth), alias(depth + 1));
-            conditions.extend(self.ids.get(depth).into_iter().flatten().map(|id| has_id(&own, resource, id)));
+            if let Some(id) = self.required_id(depth) {
+                conditions.push(has_id(&own, resource, id));
+            }
             match (&resource.tenancy, resource.placement().and_then(|field| resource.column(field))) {
                 (Tenancy::Field(_), Some(column)) => conditions.push(equals(&own, column, &self.identity.tenant)),
                 (Tenancy::Parent(_), Some(column)) => {
@@ -99,7 +128,7 @@ impl<'a> Selection<'a> {
             } else {
                 "null::text".into()
             };
-            format!("{image}, {grants}")
+            format!("{image} as {}, {grants} as {}", self.names[depth].image, self.names[depth].grants)
         });
         links.collect::<Vec<_>>().join(", ")
     }
@@ -110,10 +139,13 @@ impl<'a> Selection<'a> {
 
     pub fn links(&self, found: &tokio_postgres::Row) -> Result<Chain, DbError> {
         let links = self.lineage.iter().enumerate().map(|(depth, resource)| {
-            let row = self.rules.layout(resource).1.read(found.get(depth * 2));
+            let row = self.rules.layout(resource).1.read(found.get(self.names[depth].image.as_str()));
             let row = row.ok_or_else(|| DbError::Unreadable("a row's image".into()))?;
-            let grants =
-                found.get::<_, Option<&str>>(depth * 2 + 1).map(serde_json::from_str).transpose()?.unwrap_or_default();
+            let grants = found
+                .get::<_, Option<&str>>(self.names[depth].grants.as_str())
+                .map(serde_json::from_str)
+                .transpose()?
+                .unwrap_or_default();
             Ok(Interned::new(Link {
                 resource: resource.name.clone(),
                 id: row.id(resource).unwrap_or_default(),
@@ -124,6 +156,7 @@ impl<'a> Selection<'a> {
         links.collect()
     }
 
+    /// Whether the record is at the path and is not soft-deleted.
     pub fn holds(&self, chain: &Chain) -> bool {
         self.is_placed(chain) && self.rules.is_alive(self.lineage[0], &chain[0].row)
     }
@@ -137,7 +170,7 @@ impl<'a> Selection<'a> {
                 None => link.row.tenant(resource).as_ref() == Some(&self.identity.tenant),
             };
             is_placed
-                && self.ids.get(depth).into_iter().flatten().all(|id| *id == link.id)
+                && self.required_id(depth).is_none_or(|id| *id == link.id)
                 && (depth == 0 || self.rules.is_alive(resource, &link.row))
         })
     }

@@ -1,24 +1,22 @@
 //! Creating, updating and deleting a record, with `write` on it before and after.
 
-use indexmap::IndexMap;
-use serde_json::value::RawValue;
 use tokio_postgres::types::Type;
+use tokio_postgres::{Client, Row};
 
+use super::body::{self, Values};
 use super::error::RecordError;
-use super::request::{self, Record, Records};
+use super::record::Record;
+use super::request::{self, Records, Rights};
 use super::select::Selection;
 use super::statement::{object, refusal, statement};
 use crate::access::Generation;
 use crate::db::literal;
-use crate::model::catalog::{Column, Tenancy};
+use crate::model::RecordId;
 use crate::model::entry::Verb::{self, Created, Deleted, Updated};
 use crate::model::entry::{Chain, Link};
 use crate::model::grant::Capability;
 use crate::model::interned::Interned;
 use crate::model::path::Address;
-use crate::model::row::plain_text;
-use crate::model::spelling::nearest;
-use crate::model::{RecordId, Text};
 
 pub struct Write<'a> {
     pub verb: Verb,
@@ -27,23 +25,19 @@ pub struct Write<'a> {
     pub if_match: Option<&'a str>,
 }
 
-/// Columns and their JSON values.
-type Values<'r> = Vec<(&'r Column, String)>;
-
-fn invalid(field: &str, problem: impl Into<String>) -> RecordError {
-    RecordError::Invalid(vec![field.into()], problem.into())
+/// A write whose transaction is open, with the caller's rights in it.
+struct Transaction<'a> {
+    client: &'a Client,
+    generation: &'a Generation,
+    address: &'a Address<'a>,
+    selection: &'a Selection<'a>,
+    rights: Rights,
 }
 
 impl Records<'_> {
     /// The record afterwards, unless it is gone.
     pub async fn write(&self, path: &str, write: &Write<'_>) -> Result<Option<Record>, RecordError> {
-        let mut attempts = self.attempts();
-        loop {
-            let outcome = self.try_write(&attempts.generation()?, path, write).await;
-            if let Some(outcome) = attempts.judge(outcome).await {
-                return outcome;
-            }
-        }
+        self.retry(|generation| async move { self.try_write(&generation, path, write).await }).await
     }
 
     async fn try_write(
@@ -52,146 +46,142 @@ impl Records<'_> {
         path: &str,
         write: &Write<'_>,
     ) -> Result<Option<Record>, RecordError> {
+        let identity = &self.caller.identity;
         let address = request::address(generation, path)?;
-        let (resource, identity) = (address.resource, &self.caller.identity);
-        if address.id.is_none() != (write.verb == Created) {
-            return Err(RecordError::WrongMethod);
-        } else if !resource.writable {
-            return Err(RecordError::NotWritable);
-        }
-        let members = if write.verb == Deleted { IndexMap::new() } else { read_body(write.body)? };
+        check_method(&address, write.verb)?;
+        let members = if write.verb == Deleted { None } else { Some(body::parse(write.body)?) };
         let selection = Selection::new(&generation.rules, identity, &address);
-        let origin = write.origin.map_or("null".into(), literal);
-        let begin = format!(
-            "{}; select rowcast.act_as({}, {origin})",
-            request::begin(&selection, "read committed"),
-            literal(&identity.user)
-        );
-        // What must be readable first: the record, or a new record's parent.
-        let anchor = match write.verb {
-            Created => {
-                parent_address(generation, &address)?.map(|parent| Selection::new(&generation.rules, identity, &parent))
-            }
-            Updated | Deleted => Some(Selection::new(&generation.rules, identity, &address)),
+        let parent = if write.verb == Created { parent_address(generation, &address)? } else { None };
+        let parent = parent.map(|parent| Selection::new(&generation.rules, identity, &parent));
+        let lookup = match (write.verb, &parent) {
+            (Created, Some(parent)) => parent.one(),
+            (Created, None) => "select".into(),
+            (Updated | Deleted, _) => selection.one() + " for update of t0",
         };
-        let lookup = anchor.as_ref().map_or("select".into(), |anchor| {
-            anchor.one() + if write.verb == Created { "" } else { " for update of t0" }
-        });
-        let lease = self.database.lease().await?;
-        let (began, found, admission) = tokio::join!(biased; lease.batch_execute(&begin), lease.query_typed(&lookup, &[]), self.admit(&lease, generation, &selection));
-        let (_, found, admission) = (began?, request::or_nothing(found)?, admission?);
-        self.settle(&admission, Some(&lease)).await?;
-        let is_findable = |chain: &Chain| {
-            admission.may(generation, chain, Capability::Read)
-                || (write.verb == Created && (!resource.inherits() || identity.token.is_some()))
-        };
-        let anchor =
-            anchor.map(|anchor| anchor.chain(&found)?.filter(is_findable).ok_or(RecordError::NotFound)).transpose()?;
-        let before = anchor.filter(|_| write.verb != Created);
-        if let Some(before) = &before {
-            if !admission.may(generation, before, Capability::Write) {
-                return Err(RecordError::Forbidden);
-            }
-            if write.if_match.is_some_and(|tags| !Record::new(generation, before).has_etag_in(tags)) {
-                return Err(RecordError::Modified);
-            }
-        }
 
-        let values = if write.verb == Deleted {
-            Vec::new()
-        } else {
-            self.values(&address, members, before.as_ref().map(|chain| &*chain[0]))?
-        };
-        let id = match lease
-            .query_typed_opt(&statement(&address, write.verb, &values), &[(&object(&values), Type::TEXT)])
-            .await
-        {
-            // The application's trigger cancelled it.
-            Ok(found) => found.ok_or(RecordError::Forbidden)?.get::<_, RecordId>(0),
-            Err(error) => return Err(refusal(&lease, resource, &values, error.into()).await),
-        };
-        let mut record = None;
-        if write.verb != Deleted {
-            let written = selection.of_id(id);
-            let found = lease.query_typed(&written.one(), &[]).await?;
-            let mut chain =
-                found.first().map(|found| written.links(found)).transpose()?.ok_or(RecordError::Forbidden)?;
-            // A new record has no grants yet, whatever an earlier holder of its id had; a changed key keeps its own.
-            let Link { resource, id, row, .. } = &*chain[0];
-            let grants = before.as_ref().map(|before| before[0].grants.clone()).unwrap_or_default();
-            chain[0] = Interned::new(Link { resource: resource.clone(), id: id.clone(), row: row.clone(), grants });
-            if !written.is_placed(&chain) || !admission.may(generation, &chain, Capability::Write) {
-                return Err(RecordError::Forbidden);
-            }
-            record = Some(Record::new(generation, &chain));
+        let lease = self.database.lease().await?;
+        let (found, rights) = self.begin_write(&lease, generation, &selection, write.origin, &lookup).await?;
+        let transaction = Transaction { client: &lease, generation, address: &address, selection: &selection, rights };
+        if let Some(parent) = &parent {
+            transaction.check_parent(parent, &found)?;
         }
-        match lease.batch_execute("commit").await {
-            Ok(()) => lease.release(),
-            // A deferred constraint.
-            Err(error) => return Err(refusal(&lease, resource, &values, error.into()).await),
-        }
+        let before =
+            if write.verb == Created { None } else { Some(transaction.check_existing(&found, write.if_match)?) };
+        let before = before.as_ref().map(|chain| &*chain[0]);
+        let values = match members {
+            Some(members) => body::values(&address, identity, members, before)?,
+            None => Values::new(),
+        };
+        let id = transaction.execute(write.verb, &values).await?;
+        let record = if write.verb == Deleted { None } else { Some(transaction.check_written(id, before).await?) };
+        transaction.commit(&values).await?;
+        lease.release();
         Ok(record)
     }
 
-    /// The body's fields, checked, with those that the token and the path decide.
-    fn values<'r>(
+    /// Begins the transaction, runs `lookup` and loads the caller's rights, in one round trip.
+    async fn begin_write(
         &self,
-        address: &Address<'r>,
-        members: IndexMap<Text, &RawValue>,
-        before: Option<&Link>,
-    ) -> Result<Values<'r>, RecordError> {
-        let (resource, identity) = (address.resource, &self.caller.identity);
-        let mut fixed: Vec<(&Text, &str)> =
-            resource.owner.iter().map(|field| (field, identity.user.as_str())).collect();
-        match (&resource.tenancy, address.parents.first()) {
-            (Tenancy::Field(field), _) => fixed.push((field, &identity.tenant)),
-            (Tenancy::Parent(parent), Some(Some(id))) if before.is_none() => fixed.push((&parent.field, id)),
-            _ => {}
-        }
-        let mut values = Values::new();
-        for (name, raw) in members {
-            let json = raw.get();
-            let is_id = name == "id" && resource.key.len() == 1;
-            let named = resource.column(&name).filter(|column| column.exposed);
-            // A client may send back the whole record that it was given.
-            let Some(column) = named
-                .or(resource.key_columns().next().filter(|column| is_id && (column.exposed || column.field == "id")))
-            else {
-                if name == "path"
-                    || (name == "id"
-                        && before.is_some_and(|before| plain_text(json).is_some_and(|id| before.id == *id)))
-                {
-                    continue;
-                }
-                let exposed = resource.columns.iter().filter(|column| column.exposed).map(|column| &column.field);
-                return Err(invalid(&name, format!("is not a field of {}{}", resource.name, nearest(&name, exposed))));
-            };
-            let fixed_value = fixed.iter().find(|(field, _)| **field == column.field).map(|(_, value)| (*value).into());
-            let current = before.map_or(fixed_value.clone(), |before| before.row.text(&column.field));
-            let is_identity = fixed_value.is_some() || column.generated || resource.key.contains(&column.field);
-            if is_identity && (before.is_some() || fixed_value.is_some()) && plain_text(json) == current {
-                continue;
-            } else if fixed_value.is_some() {
-                return Err(invalid(&name, "is set from the token or the path, and cannot be changed"));
-            } else if column.generated {
-                return Err(invalid(&name, "is generated by the database"));
-            } else if values.iter().any(|(other, _)| other.field == column.field) {
-                return Err(invalid(&name, "is given twice"));
-            }
-            values.push((column, json.into()));
-        }
-        for (field, value) in fixed.into_iter().filter(|_| before.is_none()) {
-            let column = resource.column(field).filter(|column| column.admits(value)).ok_or(RecordError::Forbidden)?;
-            if !column.generated && values.iter().all(|(other, _)| other.field != column.field) {
-                values.push((column, serde_json::Value::from(value).to_string()));
-            }
-        }
-        Ok(values)
+        client: &Client,
+        generation: &Generation,
+        selection: &Selection<'_>,
+        origin: Option<&str>,
+        lookup: &str,
+    ) -> Result<(Vec<Row>, Rights), RecordError> {
+        let begin = format!(
+            "{}; select rowcast.act_as({}, {})",
+            request::begin(selection, "read committed"),
+            literal(&self.caller.identity.user),
+            origin.map_or("null".into(), literal)
+        );
+        let (began, found, rights) = tokio::join!(
+            biased;
+            client.batch_execute(&begin),
+            client.query_typed(lookup, &[]),
+            self.load_rights(client, generation, selection)
+        );
+        began?;
+        let found = request::or_not_found(found)?;
+        let rights = rights?;
+        self.confirm_rights(&rights, Some(client)).await?;
+        Ok((found, rights))
     }
 }
 
-fn read_body(body: &[u8]) -> Result<IndexMap<Text, &RawValue>, RecordError> {
-    serde_json::from_slice(body).map_err(|error| RecordError::Body(format!("the body is not a JSON object: {error}")))
+impl Transaction<'_> {
+    fn may(&self, chain: &Chain, wanted: Capability) -> bool {
+        self.rights.may(self.generation, chain, wanted)
+    }
+
+    /// A new record's parent must exist. It need not be readable if the record does not inherit from it, or
+    /// under a token, whose grants may name the child alone.
+    fn check_parent(&self, parent: &Selection<'_>, found: &[Row]) -> Result<(), RecordError> {
+        let chain = parent.chain(found)?.ok_or(RecordError::NotFound)?;
+        let must_be_readable = self.address.resource.inherits() && self.selection.identity.token.is_none();
+        if must_be_readable && !self.may(&chain, Capability::Read) {
+            return Err(RecordError::NotFound);
+        }
+        Ok(())
+    }
+
+    /// The record as it is before the write, if the caller may change it.
+    fn check_existing(&self, found: &[Row], if_match: Option<&str>) -> Result<Chain, RecordError> {
+        let chain = self.selection.chain(found)?.ok_or(RecordError::NotFound)?;
+        if !self.may(&chain, Capability::Read) {
+            return Err(RecordError::NotFound);
+        }
+        if !self.may(&chain, Capability::Write) {
+            return Err(RecordError::Forbidden);
+        }
+        if if_match.is_some_and(|tags| !Record::new(self.generation, &chain).has_etag_in(tags)) {
+            return Err(RecordError::Modified);
+        }
+        Ok(chain)
+    }
+
+    async fn execute(&self, verb: Verb, values: &Values<'_>) -> Result<RecordId, RecordError> {
+        let sql = statement(self.address, verb, values);
+        match self.client.query_typed_opt(&sql, &[(&object(values), Type::TEXT)]).await {
+            Ok(Some(row)) => Ok(row.get("rowcast_id")),
+            // The application's trigger cancelled it.
+            Ok(None) => Err(RecordError::Forbidden),
+            Err(error) => Err(refusal(self.client, self.address.resource, values, error.into()).await),
+        }
+    }
+
+    /// The record as defaults and triggers left it, if it is still the caller's to write.
+    async fn check_written(&self, id: RecordId, before: Option<&Link>) -> Result<Record, RecordError> {
+        let written = self.selection.of_id(id);
+        let found = self.client.query_typed(&written.one(), &[]).await?;
+        let mut chain = written.links(found.first().ok_or(RecordError::Forbidden)?)?;
+        // A new record has no grants yet, whatever an earlier holder of its id had; a changed key keeps its own.
+        let Link { resource, id, row, .. } = &*chain[0];
+        let grants = before.map(|before| before.grants.clone()).unwrap_or_default();
+        chain[0] = Interned::new(Link { resource: resource.clone(), id: id.clone(), row: row.clone(), grants });
+        if !written.is_placed(&chain) || !self.may(&chain, Capability::Write) {
+            return Err(RecordError::Forbidden);
+        }
+        Ok(Record::new(self.generation, &chain))
+    }
+
+    /// A deferred constraint can still refuse the values here.
+    async fn commit(self, values: &Values<'_>) -> Result<(), RecordError> {
+        match self.client.batch_execute("commit").await {
+            Ok(()) => Ok(()),
+            Err(error) => Err(refusal(self.client, self.address.resource, values, error.into()).await),
+        }
+    }
+}
+
+fn check_method(address: &Address<'_>, verb: Verb) -> Result<(), RecordError> {
+    let is_collection = address.id.is_none();
+    if is_collection != (verb == Created) {
+        return Err(RecordError::WrongMethod);
+    }
+    if !address.resource.writable {
+        return Err(RecordError::NotWritable);
+    }
+    Ok(())
 }
 
 fn parent_address<'e>(generation: &'e Generation, address: &Address<'e>) -> Result<Option<Address<'e>>, RecordError> {
