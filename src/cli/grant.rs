@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use super::config_file::ConfigFile;
 use super::output;
-use crate::manage::{Permission, Window};
+use crate::manage::{PageRange, Permission};
 use crate::model::grant::{Capability, Effect};
 use crate::model::{GrantId, Subject};
 
@@ -62,20 +62,14 @@ impl Grant {
         let installed = self.file.open().await?;
         match self.action {
             Action::Create { tenant, subject, target, write, deny, filter } => {
-                let (effect, capability) = (
-                    if deny { Effect::Deny } else { Effect::Allow },
-                    if write { Capability::Write } else { Capability::Read },
-                );
-                output::line(
-                    installed
-                        .manager(&tenant)
-                        .add_grant(&installed.rules, &subject, &Permission { target, effect, capability, filter })
-                        .await?
-                        .id,
-                );
+                let effect = if deny { Effect::Deny } else { Effect::Allow };
+                let capability = if write { Capability::Write } else { Capability::Read };
+                let permission = Permission { target, effect, capability, filter };
+                let grant = installed.manager(&tenant).add_grant(&installed.rules, &subject, &permission).await?;
+                output::line(grant.id);
             }
             Action::List { tenant, subject } => {
-                output::rows(&installed.manager(&tenant).grants(subject.as_ref(), Window::ALL).await?)?
+                output::rows(&installed.manager(&tenant).grants(subject.as_ref(), PageRange::ALL).await?)?
             }
             Action::Revoke { id } => installed.manager("").revoke_grant(&id).await?,
             Action::Resume { ids, tenant, resource } => {

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::config_file::ConfigFile;
 use super::output;
-use crate::manage::{Permission, Window};
+use crate::manage::{PageRange, Permission};
 use crate::model::UserId;
 use crate::model::config::parse_duration;
 use crate::model::grant::{Capability, Effect};
@@ -71,7 +71,7 @@ impl Token {
                 output::line(made.secret);
             }
             Action::List { tenant, user } => {
-                output::rows(&installed.manager(&tenant).tokens(user.as_ref(), Window::ALL).await?)?
+                output::rows(&installed.manager(&tenant).tokens(user.as_ref(), PageRange::ALL).await?)?
             }
             Action::Revoke { id } => {
                 installed.manager("").revoke_token(None, &id.trim_start_matches("tokens/").into()).await?

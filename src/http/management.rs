@@ -75,7 +75,7 @@ async fn remove_tenant(auth: ManagementAuth) -> Reply<StatusCode> {
 #[utoipa::path(get, path = "/users", params(Paging), responses((status = 200, description = "A page", body = Listing<User>)))]
 async fn list_users(auth: ManagementAuth, Query(paging): Query<Paging>) -> Reply<Json<Listing<User>>> {
     let connection = auth.require_admin().await?;
-    let users = connection.manager().users(paging.window()).await?;
+    let users = connection.manager().users(paging.range()).await?;
     Ok(paging.listing(users, |user| &user.id))
 }
 
@@ -113,7 +113,7 @@ async fn end_sessions(auth: ManagementAuth) -> Reply<StatusCode> {
 #[utoipa::path(get, path = "/users/{user}/tokens", params(Paging), responses((status = 200, description = "A page", body = Listing<Token>)))]
 async fn list_tokens(auth: ManagementAuth, Query(paging): Query<Paging>) -> Reply<Json<Listing<Token>>> {
     let connection = auth.require_admin_or_self().await?;
-    let tokens = connection.manager().tokens(Some(&auth.path_user()), paging.window()).await?;
+    let tokens = connection.manager().tokens(Some(&auth.path_user()), paging.range()).await?;
     Ok(paging.listing(tokens, |token| &token.id))
 }
 
@@ -152,7 +152,7 @@ async fn revoke_token(auth: ManagementAuth) -> Reply<StatusCode> {
 #[utoipa::path(get, path = "/groups", params(Paging), responses((status = 200, description = "A page", body = Listing<Named>)))]
 async fn list_groups(auth: ManagementAuth, Query(paging): Query<Paging>) -> Reply<Json<Listing<Named>>> {
     let connection = auth.require_admin().await?;
-    let groups = connection.manager().groups(paging.window()).await?;
+    let groups = connection.manager().groups(paging.range()).await?;
     Ok(paging.listing(groups, |group| &group.id))
 }
 
@@ -160,7 +160,7 @@ async fn list_groups(auth: ManagementAuth, Query(paging): Query<Paging>) -> Repl
 #[utoipa::path(get, path = "/groups/{group}/members", params(Paging), responses((status = 200, description = "A page", body = Listing<Named>)))]
 async fn list_members(auth: ManagementAuth, Query(paging): Query<Paging>) -> Reply<Json<Listing<Named>>> {
     let connection = auth.require_admin().await?;
-    let members = connection.manager().members(auth.path_group(), paging.window()).await?;
+    let members = connection.manager().members(auth.path_group(), paging.range()).await?;
     Ok(paging.listing(members, |member| &member.id))
 }
 
@@ -195,7 +195,7 @@ async fn list_grants(
     Query(paging): Query<Paging>,
 ) -> Reply<Json<Listing<Grant>>> {
     let connection = auth.require_admin_or_token_owner(by.subject.as_ref()).await?;
-    let grants = connection.manager().grants(by.subject.as_ref(), paging.window()).await?;
+    let grants = connection.manager().grants(by.subject.as_ref(), paging.range()).await?;
     Ok(paging.listing(grants, |grant| &grant.id))
 }
 

@@ -4,7 +4,7 @@ use axum::Json;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::manage::Window;
+use crate::manage::PageRange;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -27,11 +27,11 @@ impl Paging {
     }
 
     /// One more than the page, to learn whether another follows.
-    pub fn window(&self) -> Window<'_> {
-        Window { after: self.page_token.as_deref().unwrap_or_default(), size: self.size() + 1 }
+    pub fn range(&self) -> PageRange<'_> {
+        PageRange { after: self.page_token.as_deref().unwrap_or_default(), size: self.size() + 1 }
     }
 
-    /// `results` are what [`Self::window`] selected.
+    /// `results` are what [`Self::range`] selected.
     pub fn listing<T>(&self, mut results: Vec<T>, id: impl Fn(&T) -> &String) -> Json<Listing<T>> {
         let mut next_page_token = String::new();
         if results.len() > self.size() {
