@@ -37,14 +37,13 @@ pub async fn run(
     let certificate = Certificate::load(&config.server)?;
     let tls = certificate.as_ref().map(Certificate::acceptor).transpose()?;
     let app = App::new(config, database.clone(), hub.clone())?;
-    let (config, router) = (app.config(), app.router(demo)?);
+    let config = app.config();
+    let router = app.router(demo)?;
     install::required_definition(&database.direct.connect().await?.client).await?.check_serves(&config.spec())?;
     database.direct.check_listen().await?;
     raise_file_limit();
-    let (public, private) = (
-        server::listen(config.server.listen, "server.listen")?,
-        server::listen(config.server.admin_listen, "server.admin_listen")?,
-    );
+    let public = server::listen(config.server.listen, "server.listen")?;
+    let private = server::listen(config.server.admin_listen, "server.admin_listen")?;
     let addresses = Addresses {
         url: format!("{}://{}", if tls.is_some() { "https" } else { "http" }, public.local_addr()?),
         admin: private.local_addr()?,
@@ -65,7 +64,7 @@ pub async fn run(
         on_ready(&addresses);
         server::serve(public, router, tls, &config.limits, stop.clone()).await;
     };
-    let upkeep = async {
+    let background = async {
         let reload = async {
             match &certificate {
                 Some(certificate) => certificate.keep_fresh().await,
@@ -79,14 +78,14 @@ pub async fn run(
             never = reload => match never {},
             never = repair(&database, &hub, &status), if config.capture.repair => match never {},
         };
-        // Capture goes first, so that another gateway can take over while this one says goodbye.
+        // Capture goes first, so that another gateway can take over while this one closes its streams.
         drop(capture);
         stop.cancel();
         hub.shut_down();
         outcome
     };
     let (outcome, (), ()) = tokio::join!(
-        upkeep,
+        background,
         serve_public,
         server::serve(private, admin::router(database.clone(), status.clone()), None, &config.limits, stop.clone())
     );
@@ -94,17 +93,19 @@ pub async fn run(
     outcome
 }
 
-/// The sequencer's gateway mends the triggers, once a fault has lasted long enough for a restore to move on.
+/// The leader reinstalls missing triggers. It waits to see the fault twice, so as not to interrupt a restore.
 async fn repair(database: &Database, hub: &Hub, status: &Status) -> Infallible {
     let mut was_broken = false;
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         let is_unwatched = hub.generation().is_some_and(|generation| generation.rules.catalog.directory.is_unwatched);
         let is_broken = is_unwatched || status.unwatched_resources() > 0;
-        if std::mem::replace(&mut was_broken, is_broken) && is_broken && status.is_leader() {
+        let has_lasted = was_broken && is_broken;
+        was_broken = is_broken;
+        if has_lasted && status.is_leader() {
             was_broken = false;
-            let mend = async { install::migrate(&database.direct.connect().await?.client, Goal::Repair).await };
-            match mend.await {
+            let migrate = async { install::migrate(&database.direct.connect().await?.client, Goal::Repair).await };
+            match migrate.await {
                 Ok(plan) => tracing::info!(changes = plan.changes.join("; "), "repaired"),
                 Err(error) => tracing::warn!(error = format!("{error:#}"), "cannot repair yet"),
             }

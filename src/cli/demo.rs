@@ -28,6 +28,26 @@ fn port_if_free(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, if TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok() { port } else { 0 }).into()
 }
 
+async fn install_sample(url: &str, config: &Config) -> Result<()> {
+    let connection = Target::parse(url)?.connect().await?;
+    connection.client.batch_execute(SCHEMA).await?;
+    install::migrate(&connection.client, install::Goal::File { spec: &config.spec(), new_epoch: false }).await?;
+    connection.client.batch_execute(SEED).await?;
+    Ok(())
+}
+
+/// Sam, Alex and Kim, each with a JWT that lasts a day.
+fn sample_members(secret: &str) -> Result<Vec<Member>> {
+    let key = EncodingKey::from_secret(secret.as_bytes())?;
+    let now = jiff::Timestamp::now().as_second();
+    let mut members = Vec::new();
+    for (tenant, id, name) in [("maple", "sam", "Sam"), ("maple", "alex", "Alex"), ("birch", "kim", "Kim")] {
+        let claims = json!({"tenant": tenant, "sub": id, "iat": now, "exp": now + 86_400});
+        members.push(Member { tenant, id, name, token: jsonwebtoken::encode(&Header::default(), &claims, &key)? });
+    }
+    Ok(members)
+}
+
 impl Demo {
     pub async fn run(self) -> Result<()> {
         let stop = serve::stop_signal()?;
@@ -44,20 +64,11 @@ impl Demo {
         std::fs::write(&file, &text)?;
         let config = Config::parse(&text)?;
 
-        let connection = Target::parse(&url)?.connect().await?;
-        connection.client.batch_execute(SCHEMA).await?;
-        install::migrate(&connection.client, install::Goal::File { spec: &config.spec(), new_epoch: false }).await?;
-        connection.client.batch_execute(SEED).await?;
-        drop(connection);
+        install_sample(&url, &config).await?;
 
-        let key = EncodingKey::from_secret(secret.as_bytes())?;
-        let now = jiff::Timestamp::now().as_second();
-        let mut members = Vec::new();
-        for (tenant, id, name) in [("maple", "sam", "Sam"), ("maple", "alex", "Alex"), ("birch", "kim", "Kim")] {
-            let claims = json!({"tenant": tenant, "sub": id, "iat": now, "exp": now + 86_400});
-            members.push(Member { tenant, id, name, token: jsonwebtoken::encode(&Header::default(), &claims, &key)? });
-        }
-        let (alex, kim) = (members[1].token.clone(), members[2].token.clone());
+        let members = sample_members(&secret)?;
+        let alex = members[1].token.clone();
+        let kim = members[2].token.clone();
         let psql = cluster.program("psql");
         gateway::run(config, members, stop, |addresses| {
             output::line(format!(

@@ -31,11 +31,11 @@ impl Migrate {
             return Ok(());
         }
         let plan = output::with_progress("migrating", install::migrate(&connection.client, goal)).await?;
-        output::line(if plan.changes.is_empty() {
-            "up to date: nothing changed".into()
+        if plan.changes.is_empty() {
+            output::line("up to date: nothing changed");
         } else {
-            plan.changes.join("\n")
-        });
+            output::line(plan.changes.join("\n"));
+        }
         if !plan.missing_indexes.is_empty() {
             output::line(format!(
                 "\nThese indexes would keep large tables fast:\n  {}",

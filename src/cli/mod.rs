@@ -54,6 +54,20 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let command = Command::parse();
+    init_logging(&command);
+    let outcome =
+        tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(command.run()));
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Text for a terminal, and JSON for anything else.
+fn init_logging(command: &Command) {
     let level = if matches!(command, Command::Serve(_)) { "rowcast=info" } else { "rowcast=warn" };
     let logs = tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
@@ -63,15 +77,6 @@ pub fn main() -> ExitCode {
         logs.init()
     } else {
         logs.json().flatten_event(true).with_span_list(false).init()
-    }
-    let outcome =
-        tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(command.run()));
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
     }
 }
 

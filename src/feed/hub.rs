@@ -8,6 +8,7 @@ use parking_lot::{Mutex, RwLock};
 use uuid::Uuid;
 
 use super::frame::CloseReason;
+use super::ring::MAX_AGE_MICROSECONDS;
 use super::subscriber::Subscriber;
 use super::tenant::Tenant;
 use crate::access::Generation;
@@ -43,6 +44,7 @@ impl State {
         LARGEST_RING_BYTES.min(RING_BYTES / self.tenants.len().max(1))
     }
 
+    /// Drops every tenant, and ends each of its streams with `end`.
     fn retire(&mut self, end: impl Fn(&mut Subscriber)) {
         for (_, tenant) in self.tenants.drain() {
             let mut tenant = tenant.lock();
@@ -114,18 +116,18 @@ impl Hub {
         state.retire(|subscriber| subscriber.close(CloseReason::Shutdown));
     }
 
-    /// Lets go of old entries, and of tenants that have neither those nor streams.
+    /// Evicts old entries, and tenants that have had no stream lately.
     pub async fn sweep(&self) -> Infallible {
         loop {
             tokio::time::sleep(Duration::from_secs(10)).await;
             let mut state = self.state.write();
-            let (ring_weight, now) = (state.ring_weight(), jiff::Timestamp::now().as_microsecond());
+            let ring_weight = state.ring_weight();
+            let now = jiff::Timestamp::now().as_microsecond();
             state.tenants.retain(|_, tenant| {
                 let mut locked = tenant.lock();
                 locked.ring.trim(ring_weight, now);
-                let left_long_ago =
-                    locked.ring.is_empty() || now - locked.last_left_at > super::ring::MAX_AGE_MICROSECONDS;
-                Arc::strong_count(tenant) > 1 || !left_long_ago
+                let is_idle = locked.ring.is_empty() || now - locked.last_left_at > MAX_AGE_MICROSECONDS;
+                Arc::strong_count(tenant) > 1 || !is_idle
             });
         }
     }
@@ -137,7 +139,9 @@ impl Sink for Hub {
         if state.generation.as_ref().is_some_and(|current| current.epoch != generation.epoch) {
             state.retire(|subscriber| subscriber.reset(Reset::DatabaseChanged));
         }
-        state.tenants.values().for_each(|tenant| tenant.lock().rules = generation.rules.clone());
+        for tenant in state.tenants.values() {
+            tenant.lock().rules = generation.rules.clone();
+        }
         state.generation = Some(generation);
     }
 
@@ -147,14 +151,15 @@ impl Sink for Hub {
 
     fn publish(&self, tenant: &str, entries: &[Arc<Entry>]) {
         let state = self.state.read();
-        let (found, ring_weight) = (state.tenants.get(tenant).cloned(), state.ring_weight());
+        let found = state.tenants.get(tenant).cloned();
+        let ring_weight = state.ring_weight();
         drop(state);
         if let Some(tenant) = found {
             tenant.lock().publish(entries, ring_weight);
         }
     }
 
-    /// Each client's cursor is then judged afresh, against the log.
+    /// Each client reconnects, and its cursor is then checked against the log.
     fn lost_track(&self) {
         self.state.write().retire(|subscriber| subscriber.reset(Reset::SubscriberOverflow));
     }

@@ -24,20 +24,23 @@ pub struct Binding {
 
 pub async fn bind(client: &Client, spec: &Spec) -> Result<Binding> {
     let mut catalog = Catalog { notify: spec.notify, ..Catalog::default() };
-    let (mut shapes, mut missing_indexes, mut foreign_keys) = (Vec::new(), Vec::new(), Vec::new());
-    for (name, wanted) in &spec.resources {
-        let shape = find_table(client, &wanted.table).await.with_context(|| format!("resources.{name}.table"))?;
+    let mut shapes = Vec::new();
+    let mut missing_indexes = Vec::new();
+    let mut foreign_keys = Vec::new();
+    for (name, resource_spec) in &spec.resources {
+        let shape =
+            find_table(client, &resource_spec.table).await.with_context(|| format!("resources.{name}.table"))?;
         let (indexes, keys) = shape::constraints(client, shape.oid).await?;
-        let resource = Table { name, wanted, shape: &shape }.bind(&indexes)?;
+        let resource = Table { name, spec: resource_spec, shape: &shape }.bind(&indexes)?;
         missing_indexes.extend(suggest_indexes(&resource, &indexes));
         catalog.resources.insert(name.clone(), resource);
         shapes.push(shape);
         foreign_keys.push(keys);
     }
     check::resources(&catalog)?;
-    let unlinked = catalog.clone();
+    let targets = catalog.clone();
     for (resource, keys) in catalog.resources.values_mut().zip(foreign_keys) {
-        link(resource, &keys, &unlinked);
+        add_references(resource, &keys, &targets);
     }
     catalog.grants = check::grants(&catalog, &spec.grants)?;
     let (directory, watched) = directory::bind(client, &spec.directory, &mut missing_indexes).await?;
@@ -47,24 +50,24 @@ pub async fn bind(client: &Client, spec: &Spec) -> Result<Binding> {
 
 struct Table<'a> {
     name: &'a ResourceName,
-    wanted: &'a ResourceSpec,
+    spec: &'a ResourceSpec,
     shape: &'a Shape,
 }
 
 impl Table<'_> {
     fn bind(&self, indexes: &[Index]) -> Result<Resource> {
-        let (name, wanted) = (self.name, self.wanted);
-        self.fields("hidden", &wanted.hidden)?;
-        self.fields("columns", wanted.columns.iter().flatten())?;
-        self.fields("rename", wanted.rename.keys())?;
+        let Self { name, spec, .. } = *self;
+        self.fields("hidden", &spec.hidden)?;
+        self.fields("columns", spec.columns.iter().flatten())?;
+        self.fields("rename", spec.rename.keys())?;
         let is_listed = |names: &[String], column: &Attribute| names.iter().any(|name| *name == column.name);
         let columns = self.shape.columns.iter().map(|column| {
-            let exposed = wanted.columns.as_ref().is_none_or(|names| is_listed(names, column))
-                && !is_listed(&wanted.hidden, column);
+            let exposed =
+                spec.columns.as_ref().is_none_or(|names| is_listed(names, column)) && !is_listed(&spec.hidden, column);
             self.shape.column(column, self.field_of(column), exposed)
         });
-        let inherit = wanted.inherit.or(wanted.parent.as_ref().and_then(|parent| parent.inherit));
-        let tenancy = match (&wanted.tenant, &wanted.tenant_id, &wanted.parent) {
+        let inherit = spec.inherit.or(spec.parent.as_ref().and_then(|parent| parent.inherit));
+        let tenancy = match (&spec.tenant, &spec.tenant_id, &spec.parent) {
             (Some(column), None, None) => Tenancy::Field(self.field("tenant", column)?),
             (None, Some(id), None) => Tenancy::Fixed(id.clone()),
             (None, None, Some(parent)) => Tenancy::Parent(Parent {
@@ -76,34 +79,35 @@ impl Table<'_> {
             _ => bail!("resources.{name}: give exactly one of `tenant` (a column), `tenant_id` (a value) and `parent`"),
         };
         ensure!(
-            wanted.inherit.is_none() || wanted.parent.is_some(),
+            spec.inherit.is_none() || spec.parent.is_some(),
             "resources.{name}.inherit: only a resource with a parent inherits"
         );
         Ok(Resource {
             name: name.clone(),
-            plural: wanted.plural.clone(),
+            plural: spec.plural.clone(),
             table: self.shape.name.clone(),
             oid: self.shape.oid,
             columns: columns.collect(),
             key: self.key(indexes)?,
             tenancy,
-            owner: wanted.owner.as_ref().map(|column| self.field("owner", column)).transpose()?,
-            deleted_when: wanted.deleted_when.clone(),
-            writable: wanted.writable,
+            owner: spec.owner.as_ref().map(|column| self.field("owner", column)).transpose()?,
+            deleted_when: spec.deleted_when.clone(),
+            writable: spec.writable,
             references: Vec::new(),
-            events: wanted
+            events: spec
                 .events
                 .iter()
                 .enumerate()
-                .map(|(place, event)| self.event(place, event))
+                .map(|(position, event)| self.event(position, event))
                 .collect::<Result<_>>()?,
             health: Health::Watched,
         })
     }
 
     fn key(&self, indexes: &[Index]) -> Result<Vec<Text>> {
-        let (name, table) = (self.name, &self.shape.name);
-        let index = match &self.wanted.key {
+        let name = self.name;
+        let table = &self.shape.name;
+        let index = match &self.spec.key {
             None => indexes.iter().find(|index| index.is_primary).ok_or_else(|| {
                 anyhow!(
                     "resources.{name}: {table} has no primary key; name a unique, not-null index's columns in `key`"
@@ -126,26 +130,26 @@ impl Table<'_> {
             "resources.{name}: the key of {table} is deferrable, so two rows can share an id for a while"
         );
         let names =
-            self.wanted.key.clone().unwrap_or_else(|| index.columns.iter().flatten().map(Text::to_string).collect());
+            self.spec.key.clone().unwrap_or_else(|| index.columns.iter().flatten().map(Text::to_string).collect());
         for column in self.shape.columns.iter().filter(|column| names.iter().any(|name| *name == column.name)) {
             ensure!(!column.nullable, "resources.{name}.key: `{}` may be null", column.name);
         }
         self.fields("key", &names)
     }
 
-    fn event(&self, place: usize, event: &EventSpec) -> Result<EventSpec> {
+    fn event(&self, position: usize, event: &EventSpec) -> Result<EventSpec> {
         let data = event.data.iter().flatten().map(|(member, column)| {
-            Ok((member.clone(), self.field(&format!("events[{place}].data.{member}"), column)?))
+            Ok((member.clone(), self.field(&format!("events[{position}].data.{member}"), column)?))
         });
         Ok(EventSpec {
-            changed: self.fields(&format!("events[{place}].changed"), &event.changed)?,
-            data: event.data.is_some().then(|| data.collect::<Result<_>>()).transpose()?,
+            changed: self.fields(&format!("events[{position}].changed"), &event.changed)?,
+            data: if event.data.is_some() { Some(data.collect::<Result<_>>()?) } else { None },
             ..event.clone()
         })
     }
 
     fn field_of(&self, column: &Attribute) -> Text {
-        self.wanted.rename.get(column.name.as_str()).unwrap_or(&column.name).clone()
+        self.spec.rename.get(column.name.as_str()).unwrap_or(&column.name).clone()
     }
 
     fn field(&self, key: &str, name: &str) -> Result<Text> {
@@ -166,7 +170,7 @@ impl Table<'_> {
 }
 
 /// Notes which other resources this one's rows refer to.
-fn link(resource: &mut Resource, keys: &[ForeignKey], catalog: &Catalog) {
+fn add_references(resource: &mut Resource, keys: &[ForeignKey], catalog: &Catalog) {
     let mut enforced = Vec::new();
     for key in keys {
         let is_referred =
@@ -189,18 +193,18 @@ fn link(resource: &mut Resource, keys: &[ForeignKey], catalog: &Catalog) {
     }
 }
 
+/// Lists find records by tenant or parent, and by owner, and page through them by key.
 fn suggest_indexes(resource: &Resource, indexes: &[Index]) -> Vec<String> {
-    let by_owner = resource.owner.as_ref().filter(|_| !resource.inherits());
-    let wishes =
-        [resource.placement().map(|field| vec![field]), by_owner.map(|owner| vec![owner])].into_iter().flatten();
-    wishes
-        .filter_map(|leading| {
-            let fields = leading.iter().copied().chain(resource.key.iter().filter(|field| !leading.contains(field)));
-            let columns: Vec<&Column> = fields.filter_map(|field| resource.column(field)).collect();
-            let names: Vec<Option<Text>> = columns.iter().map(|column| Some(column.name.clone())).collect();
+    let owner = if resource.inherits() { None } else { resource.owner.as_ref() };
+    let mut statements = Vec::new();
+    for leading in [resource.placement(), owner].into_iter().flatten() {
+        let fields = std::iter::once(leading).chain(resource.key.iter().filter(|field| *field != leading));
+        let columns: Vec<&Column> = fields.filter_map(|field| resource.column(field)).collect();
+        let names: Vec<Option<Text>> = columns.iter().map(|column| Some(column.name.clone())).collect();
+        if !indexes.iter().any(|index| index.columns.starts_with(&names)) {
             let list = columns.iter().map(|column| identifier(&column.name)).collect::<Vec<_>>().join(", ");
-            (!indexes.iter().any(|index| index.columns.starts_with(&names)))
-                .then(|| format!("create index on {} ({list});", resource.table))
-        })
-        .collect()
+            statements.push(format!("create index on {} ({list});", resource.table));
+        }
+    }
+    statements
 }

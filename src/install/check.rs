@@ -1,4 +1,4 @@
-//! Mistakes in the file that only show once it is bound. Each error names its place.
+//! Mistakes in the file that only show once it is bound. Each error names its key.
 
 use anyhow::{Context, Result, bail, ensure};
 use compact_str::format_compact;
@@ -26,33 +26,39 @@ pub fn resources(catalog: &Catalog) -> Result<()> {
         );
         ensure!(is_name(&resource.plural, "-_"), "resources.{name}.plural: a name is letters, digits, - and _");
         for other in catalog.resources.values().filter(|other| other.name < *name) {
-            let parent_of = |resource: &Resource| resource.parent().map(|parent| parent.resource.clone());
-            ensure!(
-                !other.name.eq_ignore_ascii_case(name),
-                "resources.{name}: the name differs from {} only by case",
-                other.name
-            );
-            ensure!(
-                other.oid != resource.oid,
-                "resources.{name}.table: {} is already the table of {}",
-                resource.table,
-                other.name
-            );
-            ensure!(
-                other.plural != resource.plural || parent_of(other) != parent_of(resource),
-                "resources.{name}.plural: {} has the same one",
-                other.name
-            );
+            distinct(resource, other)?;
         }
         fields(resource).with_context(|| format!("resources.{name}"))?;
         parent(catalog, resource).with_context(|| format!("resources.{name}.parent"))?;
         if let Some(source) = &resource.deleted_when {
             row_filter(source, Vocabulary::All(resource)).with_context(|| format!("resources.{name}.deleted_when"))?;
         }
-        for (place, named) in resource.events.iter().enumerate() {
-            event(resource, named).map_err(|error| anyhow::anyhow!("resources.{name}.events[{place}].{error:#}"))?;
+        for (position, named) in resource.events.iter().enumerate() {
+            event(resource, named).map_err(|error| anyhow::anyhow!("resources.{name}.events[{position}].{error:#}"))?;
         }
     }
+    Ok(())
+}
+
+fn distinct(resource: &Resource, other: &Resource) -> Result<()> {
+    let name = &resource.name;
+    let parent_of = |resource: &Resource| resource.parent().map(|parent| parent.resource.clone());
+    ensure!(
+        !other.name.eq_ignore_ascii_case(name),
+        "resources.{name}: the name differs from {} only by case",
+        other.name
+    );
+    ensure!(
+        other.oid != resource.oid,
+        "resources.{name}.table: {} is already the table of {}",
+        resource.table,
+        other.name
+    );
+    ensure!(
+        other.plural != resource.plural || parent_of(other) != parent_of(resource),
+        "resources.{name}.plural: {} has the same one",
+        other.name
+    );
     Ok(())
 }
 
@@ -112,7 +118,9 @@ fn event(resource: &Resource, event: &EventSpec) -> Result<()> {
         "becomes: nothing becomes true in a delete; use `when`"
     );
     for (key, source) in [("when", &event.when), ("becomes", &event.becomes)] {
-        source.iter().try_for_each(|source| row_filter(source, Vocabulary::Exposed(resource))).context(key)?;
+        if let Some(source) = source {
+            row_filter(source, Vocabulary::Exposed(resource)).context(key)?;
+        }
     }
     let data = event.data.iter().flatten();
     for (key, field) in
@@ -131,17 +139,16 @@ fn event(resource: &Resource, event: &EventSpec) -> Result<()> {
 
 pub fn grants(catalog: &Catalog, specs: &[GrantSpec]) -> Result<Vec<Grant>> {
     let rules = Rules::new(0, catalog.clone());
-    let grants = specs
-        .iter()
-        .enumerate()
-        .map(|(place, spec)| grant(&rules, place, spec).map_err(|error| anyhow::anyhow!("grants[{place}].{error:#}")));
+    let grants = specs.iter().enumerate().map(|(position, spec)| {
+        grant(&rules, position, spec).map_err(|error| anyhow::anyhow!("grants[{position}].{error:#}"))
+    });
     grants.collect()
 }
 
 /// `rowcast.check_grant` has the rules about a grant's form, and `migrate` asks it too.
-fn grant(rules: &Rules, place: usize, spec: &GrantSpec) -> Result<Grant> {
+fn grant(rules: &Rules, position: usize, spec: &GrantSpec) -> Result<Grant> {
     let mut grant = Grant {
-        id: format_compact!("grants[{place}]").into(),
+        id: format_compact!("grants[{position}]").into(),
         subject: spec.subject.clone(),
         resource: None,
         record: None,

@@ -201,34 +201,43 @@ impl Config {
         let text = std::fs::read_to_string(file)
             .with_context(|| format!("cannot read {} (name another file with --config)", file.display()))?;
         let mut config = Self::parse(&text).with_context(|| format!("{} is not valid", file.display()))?;
+        config.apply_environment()?;
+        config.resolve_paths(file.parent().unwrap_or(file));
+        Ok(config)
+    }
+
+    fn apply_environment(&mut self) -> Result<()> {
         let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
         for (name, setting) in [
-            ("ROWCAST_DATABASE_URL", &mut config.database.url),
-            ("ROWCAST_DATABASE_DIRECT_URL", &mut config.database.direct_url),
-            ("ROWCAST_JWT_SECRET", &mut config.auth.jwt_secret),
+            ("ROWCAST_DATABASE_URL", &mut self.database.url),
+            ("ROWCAST_DATABASE_DIRECT_URL", &mut self.database.direct_url),
+            ("ROWCAST_JWT_SECRET", &mut self.auth.jwt_secret),
         ] {
             if let Some(value) = variable(name) {
                 *setting = Some(value.into());
             }
         }
         for (name, address) in
-            [("ROWCAST_LISTEN", &mut config.server.listen), ("ROWCAST_ADMIN_LISTEN", &mut config.server.admin_listen)]
+            [("ROWCAST_LISTEN", &mut self.server.listen), ("ROWCAST_ADMIN_LISTEN", &mut self.server.admin_listen)]
         {
             if let Some(value) = variable(name) {
                 *address = value.parse().with_context(|| format!("{name} is not an address such as 0.0.0.0:8080"))?;
             }
         }
-        let folder = file.parent().unwrap_or(file);
-        let paths = [&mut config.server.tls_cert, &mut config.server.tls_key, &mut config.auth.jwt_public_key];
+        Ok(())
+    }
+
+    /// Paths in the file are relative to its folder.
+    fn resolve_paths(&mut self, folder: &Path) {
+        let paths = [&mut self.server.tls_cert, &mut self.server.tls_key, &mut self.auth.jwt_public_key];
         for path in paths.into_iter().flatten() {
             *path = folder.join(&path);
         }
-        Ok(config)
     }
 
     /// Errors give the line but do not quote it, since it may hold a secret.
     pub fn parse(text: &str) -> Result<Self> {
-        // Or a query of several lines would differ between two copies of one file.
+        // Line endings must not make a multi-line query differ between two copies of one file.
         let text = &text.replace("\r\n", "\n");
         toml::from_str(text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Event ids: a place in one tenant's history.
+//! Event ids: a position in one tenant's history.
 
 use uuid::Uuid;
 
@@ -19,7 +19,11 @@ impl Cursor {
     /// Takes either feed's spelling, so that a list's cursor serves both.
     pub fn parse(text: &str) -> Option<Self> {
         let (epoch, digits) = text.trim().split_once(['.', ':'])?;
-        let sequence = digits.parse().ok().filter(|_| digits.bytes().all(|byte| byte.is_ascii_digit()))?;
+        // `parse` alone would accept a sign.
+        if !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        let sequence = digits.parse().ok()?;
         Some(Self { epoch: Uuid::try_parse(epoch).ok()?, sequence })
     }
 

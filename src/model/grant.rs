@@ -82,7 +82,10 @@ impl std::fmt::Display for Grant {
             write!(out, "/{record}")?;
         }
         write!(out, " for {}", self.subject)?;
-        self.filter.iter().try_for_each(|filter| write!(out, " where {filter}"))
+        if let Some(filter) = &self.filter {
+            write!(out, " where {filter}")?;
+        }
+        Ok(())
     }
 }
 

@@ -57,19 +57,20 @@ impl<'a> Address<'a> {
     pub fn parse(catalog: &'a Catalog, path: &str) -> Option<Self> {
         let mut segments = path.split('/');
         let mut parents: Vec<Option<RecordId>> = Vec::new();
-        let mut above: Option<&ResourceName> = None;
+        let mut parent_name: Option<&ResourceName> = None;
         let mut plural = segments.next()?;
         loop {
             let mut candidates = catalog.resources.values();
             let resource = candidates.find(|resource| {
-                resource.plural == plural && resource.parent().map(|parent| &parent.resource) == above
+                resource.plural == plural && resource.parent().map(|parent| &parent.resource) == parent_name
             })?;
             match (segments.next(), segments.next()) {
                 (None, _) => return Some(Self { resource, parents, id: None }),
                 (Some(id), None) => return Some(Self { resource, parents, id: Some(decode_id(resource, id)?) }),
                 (Some(id), Some(next)) => {
                     parents.insert(0, if id == "-" { None } else { Some(decode_id(resource, id)?) });
-                    (above, plural) = (Some(&resource.name), next);
+                    parent_name = Some(&resource.name);
+                    plural = next;
                 }
             }
         }
@@ -79,5 +80,8 @@ impl<'a> Address<'a> {
 fn decode_id(resource: &Resource, segment: &str) -> Option<RecordId> {
     let parts = segment.splitn(resource.key.len(), ',').map(|part| percent_decode_str(part).decode_utf8().ok());
     let parts = parts.collect::<Option<Vec<_>>>()?;
-    (parts.len() == resource.key.len() && !parts.iter().any(|part| part.contains('\0'))).then(|| join_key(&parts))
+    if parts.len() != resource.key.len() || parts.iter().any(|part| part.contains('\0')) {
+        return None;
+    }
+    Some(join_key(&parts))
 }
