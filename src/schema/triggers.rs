@@ -177,16 +177,24 @@ impl<'a> Watched<'a> {
         let id = (short_digest(&format!("{source} {} {fields}", self.table())) >> 1) as i64;
         let selected =
             |alias: &str| format!("{}, {}, {}", layout.sql(alias), self.place_sql(alias), self.tenant_sql(alias));
+        let assigned = |row: &str| {
+            let (image, place, tenant) = (layout.sql(row), self.place_sql(row), self.tenant_sql(row));
+            format!("{row}_image := {image}; {row}_place := {place}; {row}_tenant := {tenant};")
+        };
         let body = format!(
             include_str!("../../sql/templates/capture_trigger.sql"),
             layout = id,
-            of_old = selected("old"),
-            of_new = selected("new"),
+            assign_old = assigned("old"),
+            assign_new = assigned("new"),
+            old_place = self.place_sql("old"),
+            new_place = self.place_sql("new"),
+            of_old_row = selected("o"),
             of_table = selected("t"),
-            old_key = self.place_sql("old"),
-            new_key = self.place_sql("new"),
+            of_inserted =
+                format!("{}, {}", layout.sql("t"), if is_directory { self.tenant_sql("t") } else { "null".into() }),
             fallbacks = layout.fallbacks_sql(),
-            must_mark = if is_directory { "true" } else { "kind <> 'I' and old_place is distinct from new_place" },
+            must_mark =
+                if is_directory { "true" } else { "tg_op <> 'INSERT' and old_place is distinct from new_place" },
             mark_source = literal(if is_directory { "" } else { source }),
             largest_value = LARGEST_VALUE,
             largest_image = LARGEST_IMAGE,
