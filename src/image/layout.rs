@@ -29,6 +29,8 @@ pub struct Layout {
 pub(super) struct Field {
     /// The column's name in its table.
     pub name: Text,
+    /// `attnum`, by which it is still known once it has been renamed.
+    pub number: i16,
     pub encoding: Encoding,
     pub purpose: Purpose,
 }
@@ -54,7 +56,7 @@ impl Layout {
             } else {
                 Purpose::Spare
             };
-            Field { name: column.name.clone(), encoding: column.encoding.clone(), purpose }
+            Field { name: column.name.clone(), number: column.number, encoding: column.encoding.clone(), purpose }
         };
         Self { fields: columns.iter().map(field).collect() }
     }

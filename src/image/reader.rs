@@ -1,7 +1,7 @@
 //! Reading images of one layout as rows of today's columns.
 
 use super::json::{write_on_one_line, write_value};
-use super::layout::{Layout, Purpose};
+use super::layout::{Field, Layout, Purpose};
 use super::literal::split_record;
 use crate::model::Text;
 use crate::model::catalog::Column;
@@ -32,8 +32,13 @@ impl ImageReader {
     pub fn new(layout: Option<&Layout>, columns: &[Column]) -> Self {
         let fields = layout.map_or(&[][..], |layout| &layout.fields);
         let slot = |column: &Column| {
-            let position =
-                fields.iter().position(|field| field.name == column.name && field.encoding == column.encoding);
+            let was_renamed =
+                |field: &Field| field.number == column.number && columns.iter().all(|other| other.name != field.name);
+            let position = fields
+                .iter()
+                .position(|field| field.name == column.name)
+                .or_else(|| fields.iter().position(was_renamed));
+            let position = position.filter(|position| fields[*position].encoding == column.encoding);
             Slot {
                 name: column.name.clone(),
                 field: column.field.clone(),
@@ -98,8 +103,16 @@ impl Slot {
 mod tests {
     use super::*;
 
+    /// A column's number is the length of its name.
     fn column(name: &str, exposed: bool, encoding: Encoding) -> Column {
-        Column { name: name.into(), field: name.into(), exposed, encoding, ..Column::default() }
+        Column {
+            name: name.into(),
+            field: name.into(),
+            number: name.len() as i16,
+            exposed,
+            encoding,
+            ..Column::default()
+        }
     }
 
     fn columns() -> Vec<Column> {
@@ -124,6 +137,11 @@ mod tests {
     fn a_column_that_was_added_or_retyped_since_is_unknown() {
         let row = read(&[column("id", true, Encoding::Json), column("added", true, Encoding::Text)], "(,1)").unwrap();
         assert_eq!((row.get("id"), row.get("added"), row.has_every_exposed_value()), (None, None, false));
+    }
+
+    #[test]
+    fn a_renamed_column_is_known_by_its_number() {
+        assert_eq!(read(&[column("no", true, Encoding::Number)], "(,1)").unwrap().get("no"), Some("1"));
     }
 
     #[test]

@@ -81,7 +81,7 @@ pub async fn inspect(client: &Client, earlier: Option<&Inspected>, writer: &mut 
     };
     regenerate_functions(client, &rules.catalog, &needed).await?;
     let resources = Resources::new(rules, &now.fingerprints);
-    let layouts = Layouts::load(client, &resources).await?;
+    let layouts = Layouts::load(client, &resources, &defined).await?;
     Ok(Inspected {
         revision,
         resources,

@@ -7,6 +7,7 @@ use crate::db::DbError;
 use crate::directory::{WatchedChanges, WatchedImage};
 use crate::image::{ImageReader, Layout};
 use crate::model::Map;
+use crate::model::catalog::{Catalog, Health};
 use crate::model::directory::Watch;
 use crate::model::order::Position;
 use crate::sequencer::resources::{ResourceIndex, Resources};
@@ -27,7 +28,8 @@ pub struct WatchedTable {
 }
 
 impl Layouts {
-    pub async fn load(client: &Client, resources: &Resources) -> Result<Self, DbError> {
+    /// `defined` is the catalog as `migrate` stored it.
+    pub async fn load(client: &Client, resources: &Resources, defined: &Catalog) -> Result<Self, DbError> {
         let watches = &resources.rules.catalog.directory.watch;
         let mut sources = Map::default();
         for row in client.query_typed("select id, source, is_directory, fields from rowcast.layouts", &[]).await? {
@@ -41,9 +43,12 @@ impl Layouts {
                     Source::Directory(Box::new(WatchedTable { index, watch, reader, is_current }))
                 })
             } else {
-                let reader =
-                    |index: ResourceIndex| ImageReader::new(layout.as_ref(), &resources[index].resource.columns);
-                resources.index_of(name).map(|index| Source::Resource(index, reader(index)))
+                resources.index_of(name).map(|index| {
+                    // A withheld resource may have lost its key's name, but what was captured before is still evidence.
+                    let fitted = &resources[index].resource;
+                    let resource = if fitted.health == Health::Withheld { &defined.resources[name] } else { fitted };
+                    Source::Resource(index, ImageReader::new(layout.as_ref(), &resource.columns))
+                })
             };
             if let Some(source) = source {
                 sources.insert(row.get("id"), source);
