@@ -1,0 +1,75 @@
+//! Writes to a table whose columns are not what the trigger was made for.
+
+use nix::sys::signal::Signal;
+
+use super::*;
+
+const PLAIN: &str = "create table things (id int primary key, name text, size int, extra text)";
+const PARTITIONED: &str = "
+    create table things (id int primary key, name text, size int, extra text) partition by range (id);
+    create table low partition of things for values from (0) to (10);
+    create table high partition of things for values from (10) to (20)";
+const WRITES: &str = "
+    insert into things (id, name) values (1, 'a'); update things set name = 'b';
+    update things set id = 11; delete from things";
+
+#[tokio::test]
+async fn values_that_trade_columns_are_a_change() {
+    let world = things(r#"create table things (id int primary key, total int, "1" int)"#, "").await;
+    world.sql("insert into things values (1, 1, 11)").await;
+    let gateway = world.serve().await;
+    let mut stream = gateway.stream(&jwt("t", "u"), "").await;
+    world.sql(r#"update things set total = 11, "1" = 1"#).await;
+    let events = stream.drain(&world, "t").await;
+    assert_eq!(summary(&events), ["updated things/1"]);
+    assert_eq!(events[0].data["record"], json!({"id": "1", "path": "things/1", "total": 11, "1": 1}));
+}
+
+#[tokio::test]
+async fn with_no_gateway_writes_after_any_alteration_commit_and_are_not_lost_in_silence() {
+    for schema in [PLAIN, PARTITIONED] {
+        let world = things(schema, "").await;
+        let (session, token) = (world.session().await, jwt("t", "u"));
+        let mut gateway = world.serve().await;
+        for (alteration, may_reset) in [
+            ("drop extra", false),
+            ("rename size to weight", false),
+            ("alter name type varchar", true),
+            ("alter weight type text", true),
+            ("alter weight type json using null", true),
+        ] {
+            let cursor = gateway.stream(&token, "").await.cursor;
+            gateway.stop(Signal::SIGKILL).await;
+            // The first writes leave plans in the session that the alteration makes wrong.
+            let last = "insert into things (id, name) values (2, 'last')";
+            session.sql(&format!("{WRITES}; alter table things {alteration}; {WRITES}; {last}")).await;
+            session.sql("delete from things").await;
+            gateway = world.serve().await;
+            let mut stream = gateway.resume(&token, &cursor).await;
+            let mut heard = stream.heard(&world, "t").await;
+            heard.retain(|event| event != "access.changed thing");
+            let is_reset = !stream.resumed() || heard == ["stream.reset observer_failed"];
+            let is_heard = heard == ["created things/2", "deleted things/2"];
+            assert!(is_heard || (may_reset && is_reset), "{alteration}: {heard:?} {is_reset} in {schema}");
+
+            let mut stream = gateway.stream(&token, "").await;
+            session.sql(last).await;
+            session.sql("delete from things").await;
+            assert_eq!(stream.heard(&world, "t").await, ["created things/2", "deleted things/2"], "{alteration}");
+            world.rowcast(&["migrate"]).await.unwrap();
+            world.settle().await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn even_the_loss_of_the_key_fails_no_write() {
+    let world = things(PLAIN, "").await;
+    let writes = "insert into things default values; update things set extra = 'x'; delete from things";
+    let session = world.session().await;
+    session.sql(WRITES).await;
+    session.sql("alter table things alter id set default 1").await;
+    for alteration in ["alter id type text", "rename id to number", "drop number", "drop name, drop size"] {
+        session.sql(&format!("{writes}; alter table things {alteration}; {writes}; truncate things")).await;
+    }
+}
