@@ -172,18 +172,18 @@ create or replace function rowcast.resume(grant_id text) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     suspended rowcast.live_grants := (select g from rowcast.live_grants g where id = grant_id and is_suspended);
-    resource rowcast.resources := (select r from rowcast.resources r where name = suspended.resource);
+    target rowcast.resources := (select r from rowcast.resources r where name = suspended.resource);
 begin
     if suspended.id is null then
         return false;
-    elsif suspended.record is not null and resource.trusted_since = rowcast.never() then
+    elsif suspended.record is not null and target.trusted_since = rowcast.never() then
         raise invalid_parameter_value using
-            message = format('%s is not being watched, so its allows stay suspended', resource.name),
+            message = format('%s is not being watched, so its allows stay suspended', target.name),
             hint = 'Run `rowcast migrate` first.';
     end if;
     update rowcast.grants
     set is_suspended = false, made_id = default, record = suspended.record,
-        record_existed = suspended.record is not null and rowcast.record_exists(resource, suspended.record, tenant)
+        record_existed = suspended.record is not null and rowcast.record_exists(target, suspended.record, tenant)
     where id = grant_id;
     delete from rowcast.grant_updates where id = grant_id;
     return true;
