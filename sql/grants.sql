@@ -121,6 +121,6 @@ begin
 
     with old as (delete from rowcast.resources where renames ? name or name in (select value from jsonb_each_text(renames)) returning *)
     insert into rowcast.resources
-    select (jsonb_populate_record(old, jsonb_build_object('name', renames -> name))).*
-    from (select * from old order by name) old where renames ? name;
+    select (jsonb_populate_record(row(gone.*)::rowcast.resources, jsonb_build_object('name', renames -> name))).*
+    from (select * from old order by name) gone where renames ? name;
 end $$;
