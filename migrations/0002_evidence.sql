@@ -5,7 +5,7 @@ drop view if exists rowcast.latest_batch;
 alter table rowcast.batches rename outbox to outbox_oid;
 drop function if exists rowcast.outbox_since, rowcast.marks_since, rowcast.unlisted, rowcast.resolve,
     rowcast.table_news, rowcast.column_fingerprint, rowcast.displace_grants, rowcast.relist, rowcast.lock_out,
-    rowcast.record_id, rowcast.clean_up;
+    rowcast.record_id, rowcast.listed_record, rowcast.clean_up;
 
 -- Resources ---------------------------------------------------------------------------------------
 
