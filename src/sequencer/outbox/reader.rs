@@ -5,7 +5,7 @@ use tokio_postgres::{Client, RowStream, Statement};
 
 use super::row::COLUMNS;
 use crate::access::Fingerprint;
-use crate::db::DbError;
+use crate::db::{DbError, SCHEMA_VERSION};
 use crate::model::ResourceName;
 
 pub struct Reader {
@@ -36,7 +36,7 @@ impl Reader {
     pub async fn prepare(client: &Client) -> Result<Self, DbError> {
         let state = "select b.number, b.position::text, pg_current_snapshot()::text as present,
                 b.outbox_oid = 'rowcast.outbox'::regclass and exists (select from rowcast.epoch)
-                    and (select revision from rowcast.definition) = $1
+                    and (select revision from rowcast.definition) = $1 and (select max(version) from rowcast.migrations) = $5
                     and (select * from rowcast.fingerprint($2)) = $3 as is_as_inspected,
                 set_config('rowcast.is_over_budget',
                     (select weight > $4 from rowcast.weight_between(b.position, pg_current_snapshot(), $4))::text, true
@@ -79,7 +79,8 @@ impl Reader {
         fingerprint: &Fingerprint,
         budget: i64,
     ) -> Result<(State, RowStream), DbError> {
-        let expected = [&revision as _, &fingerprint.relations as _, &fingerprint.value as _, &budget as _];
+        let expected =
+            [&revision as _, &fingerprint.relations as _, &fingerprint.value as _, &budget as _, &SCHEMA_VERSION as _];
         let ((), row, rows) = tokio::try_join!(
             biased;
             client.batch_execute("begin isolation level repeatable read"),
