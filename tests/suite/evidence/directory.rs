@@ -7,7 +7,7 @@ const SCHEMA: &str = "
     create table shares (home text, person text, note int);
     create table notes (id int primary key, home text, author text, body text);
     insert into people values ('bob', 't1'), ('kim', 't2');
-    insert into notes values (1, 't1'), (2, 't2'), (3, 't1', 'bob');
+    insert into notes values (1, 't1', ''), (2, 't2', ''), (3, 't1', 'bob');
     insert into shares values ('t1', 'bob', 1), ('t2', 'kim', 2)";
 const RULES: &str = r#"
     resources.note = { table = 'notes', plural = 'notes', tenant = 'home', owner = 'author' }

@@ -11,7 +11,7 @@ async fn a_transaction_past_a_limit_resets_and_keeps_its_evidence() {
     let grants = "select rowcast.allow('t1', 'users/' || n, 'list') from generate_series(1, 40) n";
     let parents = "insert into lists select n, 't1', 'ann' from generate_series(10, 40) n;
                    insert into items select n, n from generate_series(10, 40) n";
-    let unharmed = ["updated items/2"];
+    let unharmed = ["updated lists/2/items/2"];
     for (limit, sql, kim_hears) in [
         ("capture.bulk_rows = 20", notes, unharmed),
         ("capture.bulk_rows = 40\ntuning.rows_at_once = 2", parents, unharmed),
@@ -70,7 +70,11 @@ async fn however_a_backlog_is_cut_each_change_is_judged_by_the_parents_and_share
             heard.push(site.heard(stream, user).await);
         }
         let of_items: Vec<&String> = heard[1].iter().filter(|event| event.contains("items/")).collect();
-        assert_eq!(of_items, ["created items/3", "created items/4", "created items/5"], "{limits}");
+        assert_eq!(
+            of_items,
+            ["created lists/1/items/3", "created lists/1/items/4", "created lists/1/items/5"],
+            "{limits}"
+        );
         assert!(heard.iter().flatten().all(|event| !event.starts_with("stream.reset")), "{limits}: {heard:?}");
         assert_eq!(unlimited.get_or_insert(heard.clone()), &heard, "{limits}");
     }
@@ -83,12 +87,16 @@ async fn a_cursor_resumes_across_pages_of_any_size() {
         let mut gateway = site.world.serve().await;
         let (mut ann, head) = (listen(&gateway, "ann").await, site.world.head("t1").await);
         site.run(&["insert into items select n, 1 from generate_series(3, 7) n"]).await;
-        assert_eq!(ann.next().await.summary(), "created items/3");
+        assert_eq!(ann.next().await.summary(), "created lists/1/items/3");
         let count = format!("select count(*) from rowcast.log where tenant = 't1' and last_sequence > {head}");
         assert_eq!(site.session.sql(&count).await, pages, "{limit}");
         gateway.stop(Signal::SIGKILL).await;
         let gateway = site.world.serve().await;
         let mut ann = gateway.resume(&jwt("t1", "ann"), &ann.cursor).await;
-        assert_eq!(site.heard(&mut ann, "ann").await, [4, 5, 6, 7].map(|id| format!("created items/{id}")), "{limit}");
+        assert_eq!(
+            site.heard(&mut ann, "ann").await,
+            [4, 5, 6, 7].map(|id| format!("created lists/1/items/{id}")),
+            "{limit}"
+        );
     }
 }

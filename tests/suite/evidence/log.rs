@@ -44,6 +44,6 @@ async fn a_batch_that_keeps_failing_keeps_its_evidence_and_resets() {
 
         let mut ann = listen(&gateway, "ann").await;
         site.run(&["delete from items"]).await;
-        assert_eq!(site.heard(&mut ann, "ann").await, ["deleted items/1"], "{damage}");
+        assert_eq!(site.heard(&mut ann, "ann").await, ["deleted lists/1/items/1"], "{damage}");
     }
 }

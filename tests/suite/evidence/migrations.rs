@@ -42,7 +42,7 @@ async fn a_childs_change_is_sent_though_its_parents_table_is_being_rewritten() {
     let waiting = "select count(*) > 0 from pg_locks where relation = 'lists'::regclass and not granted";
     eventually("the sequencer waits for the table", async || site.session.sql(waiting).await == "t").await;
     migration.sql("commit").await;
-    assert_eq!(site.heard(&mut ann, "ann").await, ["updated items/1"]);
+    assert_eq!(site.heard(&mut ann, "ann").await, ["updated lists/1/items/1"]);
 }
 
 #[tokio::test]
@@ -107,7 +107,7 @@ async fn grants_follow_their_table_through_any_change_of_names() {
 async fn another_key_is_refused_while_denies_name_the_old_one() {
     let site = Site::new(NOTES, "").await;
     site.run(&["update notes set a = 3 - id; alter table notes alter a set not null, add unique (a)"]).await;
-    site.world.configure(&RULES.replace("writable = true", "key = ['a']"));
+    site.world.configure(&RULES.replace("writable = true", "key = ['a'], hidden = ['id']"));
     assert_contains(&site.command("migrate").await.unwrap_err(), "its key has changed, so 2 deny grant(s)");
     assert_eq!(site.stored().await, UNTOUCHED);
     site.run(&["select rowcast.revoke(id) from rowcast.grants where effect = 'deny'", MIGRATE]).await;

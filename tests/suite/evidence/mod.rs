@@ -86,7 +86,7 @@ impl Site {
         let of = |subject: &str| {
             format!(
                 "(select string_agg(record || case when is_suspended then '?' else '' end, ' ' order by record)
-                  from rowcast.live_grants where subject = '{subject}' and record is not null and resource <> 'list')"
+                  from rowcast.live_grants where subject = '{subject}' and record is not null)"
             )
         };
         let (allows, denies) = (of("users/bob"), of("users/eve"));
@@ -103,8 +103,8 @@ impl Site {
         for note in notes {
             let (id, is_theirs) = (&note[0], note[1] == "t1");
             for (user, may) in [("bob", names(allows, id)), ("eve", !names(denies, id))] {
-                let reply = gateway.get(&format!("/api/aep/notes/{id}"), &jwt("t1", user)).await;
-                assert_eq!(reply.status, if may && is_theirs { 200 } else { 404 }, "{user} on {id}: {context}");
+                let status = status(gateway, user, &format!("notes/{id}")).await;
+                assert_eq!(status, if may && is_theirs { 200 } else { 404 }, "{user} on {id}: {context}");
             }
         }
         self.settle().await;
@@ -118,6 +118,18 @@ impl Site {
         assert!(events.iter().all(|event| !event.raw.contains(&format!("not for {user}"))), "{events:?}");
         summary(&events)
     }
+}
+
+/// The first answer, but for those given while the gateway has yet to see that `migrate` has mended a table.
+async fn status(gateway: &Gateway, user: &str, path: &str) -> u16 {
+    let mut status = 0;
+    let is_served = async || {
+        let reply = gateway.get(&format!("/api/aep/{path}"), &jwt("t1", user)).await;
+        status = reply.status;
+        reply.outcome() != "503 resource_withheld"
+    };
+    eventually("the resource is served", is_served).await;
+    status
 }
 
 async fn listen(gateway: &Gateway, user: &str) -> Stream {

@@ -17,12 +17,13 @@ async fn doctor_explain_and_the_list_of_grants_show_it() {
     let explanation = site.command("explain notes/1 --tenant t1 --user bob").await.unwrap();
     assert_contains(&explanation, &format!("denied: grant {id} is suspended"));
     let list = site.command("grant list --tenant t1").await.unwrap();
-    let suspended: Vec<&str> = list.lines().filter(|line| line.contains("suspended")).collect();
+    let suspended: Vec<&str> = list.lines().filter(|line| line.contains(r#""suspended":true"#)).collect();
     assert!(suspended.len() == 2 && suspended.iter().all(|line| line.contains("users/bob")), "{list}");
 
     site.run(&["rowcast grant resume"]).await;
     for arguments in ["doctor", "explain notes/1 --tenant t1 --user bob", "grant list --tenant t1"] {
-        let output = site.command(arguments).await.unwrap().replace("none is suspended", "");
+        let output =
+            site.command(arguments).await.unwrap().replace("none is suspended", "").replace(r#""suspended":false"#, "");
         assert!(!output.contains("suspended"), "{output}");
     }
 }

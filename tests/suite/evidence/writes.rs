@@ -86,7 +86,7 @@ async fn truncating_the_grants_revokes_them() {
     site.run(&["insert into notes values (3, 't1', 'ann')"]).await;
     let gateway = site.world.serve().await;
     let (mut bob, mut eve) = (listen(&gateway, "bob").await, listen(&gateway, "eve").await);
-    let status = async |user, id| gateway.get(&format!("/api/aep/notes/{id}"), &jwt("t1", user)).await.status;
+    let status = async |user, id| status(&gateway, user, &format!("notes/{id}")).await;
     assert_eq!([status("bob", 1).await, status("eve", 3).await], [200; 2]);
     site.run(&["truncate rowcast.grants", "update notes set body = 'not for bob, not for eve'"]).await;
     assert_eq!([status("bob", 1).await, status("eve", 3).await], [404; 2]);

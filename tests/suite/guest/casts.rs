@@ -42,8 +42,8 @@ async fn the_owners_casts_never_run_as_a_superuser_who_migrates_and_serves() {
              create function from_text(text) returns {of} language sql
                  as $$ select public.note_role(); select 'glad'::public.mood $$;
              create cast ({of} as json) with function as_json;
-             create cast ({of} as text) with function as_text as implicit;
-             create cast (text as {of}) with function from_text as implicit"
+             create cast ({of} as text) with function as_text as assignment;
+             create cast (text as {of}) with function from_text as assignment"
         )
     };
     let schema = "create type mood as enum ('glad', 'sad');

@@ -26,37 +26,36 @@ async fn values_that_trade_columns_are_a_change() {
 }
 
 #[tokio::test]
-async fn with_no_gateway_writes_after_any_alteration_commit_and_are_not_lost_in_silence() {
+async fn writes_after_any_alteration_commit_and_are_heard_though_no_gateway_has_renewed_the_trigger() {
+    let last = "insert into things (id, name) values (2, 'last')";
     for schema in [PLAIN, PARTITIONED] {
         let world = things(schema, "").await;
-        let (session, token) = (world.session().await, jwt("t", "u"));
-        let mut gateway = world.serve().await;
-        for (alteration, may_reset) in [
+        let (session, gateway) = (world.session().await, world.serve().await);
+        for (alteration, is_rewrite) in [
             ("drop extra", false),
             ("rename size to weight", false),
-            ("alter name type varchar", true),
+            ("alter name type varchar", false),
             ("alter weight type text", true),
             ("alter weight type json using null", true),
         ] {
-            let cursor = gateway.stream(&token, "").await.cursor;
-            gateway.stop(Signal::SIGKILL).await;
+            let mut stream = gateway.stream(&jwt("t", "u"), "").await;
+            gateway.signal(Signal::SIGSTOP);
             // The first writes leave plans in the session that the alteration makes wrong.
-            let last = "insert into things (id, name) values (2, 'last')";
             session.sql(&format!("{WRITES}; alter table things {alteration}; {WRITES}; {last}")).await;
             session.sql("delete from things").await;
-            gateway = world.serve().await;
-            let mut stream = gateway.resume(&token, &cursor).await;
+            gateway.signal(Signal::SIGCONT);
             let mut heard = stream.heard(&world, "t").await;
             heard.retain(|event| event != "access.changed thing");
-            let is_reset = !stream.resumed() || heard == ["stream.reset observer_failed"];
-            let is_heard = heard == ["created things/2", "deleted things/2"];
-            assert!(is_heard || (may_reset && is_reset), "{alteration}: {heard:?} {is_reset} in {schema}");
+            let expected: &[&str] =
+                if is_rewrite { &["stream.reset observer_failed"] } else { &["created things/2", "deleted things/2"] };
+            assert_eq!(heard, expected, "{alteration} in {schema}");
 
-            let mut stream = gateway.stream(&token, "").await;
+            let mut stream = gateway.stream(&jwt("t", "u"), "").await;
             session.sql(last).await;
             session.sql("delete from things").await;
             assert_eq!(stream.heard(&world, "t").await, ["created things/2", "deleted things/2"], "{alteration}");
             world.rowcast(&["migrate"]).await.unwrap();
+            session.sql("select rowcast.put_user('other', gen_random_uuid()::text)").await;
             world.settle().await;
         }
     }
