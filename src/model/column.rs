@@ -55,6 +55,12 @@ impl Column {
         match self.kind {
             Kind::Integer => format!("{column} = any ({ids}::int8[])"),
             Kind::Text => format!("{column} = any ({ids})"),
+            // A cast from text may be the type's owner's, whereas this runs only the type's input function.
+            _ if self.base_type == origin.base_type && self.base_type.contains('.') => format!(
+                "{column} = any (array(select unnest(ids)
+                     from json_to_record(json_build_object('ids', {ids}::text[])) as given (ids {}[])))",
+                self.base_type
+            ),
             _ if self.kind == Kind::Uuid || self.base_type == origin.base_type => {
                 format!("{column} = any ({ids}::{}[])", self.base_type)
             }
