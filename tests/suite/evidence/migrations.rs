@@ -18,6 +18,22 @@ async fn rewrites_and_renames_that_keep_the_keys_keep_the_grants() {
 }
 
 #[tokio::test]
+async fn an_altered_tables_trigger_still_gives_evidence() {
+    let stories: [(&[&str], _); 3] = [
+        (&[&format!("alter table notes drop a; alter table notes rename b to d; {REUSE_AND_MOVE}")], "allow 7, deny 7"),
+        (&[REUSE_AND_MOVE, "alter table notes alter a type text", MIGRATE], "allow 7, deny 7"),
+        (&[REUSE_AND_MOVE, "alter table notes rename id to number", MIGRATE], "allow 7, deny 7"),
+    ];
+    assert_stories(NOTES, "", &stories).await;
+}
+
+#[tokio::test]
+async fn a_write_between_renaming_the_key_and_migrate_widens_no_access() {
+    let writes = format!("alter table notes rename id to number; {}", REUSE_AND_MOVE.replace(" id ", " number "));
+    assert_stories(NOTES, "", &[(&[&writes, MIGRATE], "allow 7, deny 7")]).await;
+}
+
+#[tokio::test]
 async fn a_table_that_is_being_rewritten_is_not_taken_for_an_empty_one() {
     let site = Site::new(NOTES, "").await;
     let gateway = site.world.serve().await;
@@ -90,15 +106,16 @@ async fn grants_follow_their_table_through_any_change_of_names() {
         ("alter table notes rename to memos", RULES.replace("table = 'notes'", "table = 'memos'"), "note"),
     ] {
         let site = Site::new(NOTES, "").await;
-        let gateway = site.world.serve().await;
-        site.run(&[sql]).await;
+        // The evidence is written under the old names, and read under the new.
+        site.run(&[REUSE_AND_MOVE, sql]).await;
         site.world.migrate(&rules).await;
-        site.settle().await;
-        assert_eq!(site.stored().await, UNTOUCHED, "{name}");
+        let gateway = site.world.serve().await;
+        assert_eq!(site.stored().await, "allow 7, deny 7", "{name}");
         assert_eq!(site.session.sql("select string_agg(distinct resource, ' ') from rowcast.live_grants").await, name);
-        for (user, path, status) in [("bob", "notes", 200), ("eve", "notes", 404), ("bob", "lists", 404)] {
-            let reply = gateway.get(&format!("/api/aep/{path}/1"), &jwt("t1", user)).await;
-            assert_eq!(reply.status, status, "{user} on {path}, as {name}");
+        for (user, path, expected) in
+            [("bob", "notes/7", 200), ("bob", "notes/1", 404), ("eve", "notes/7", 404), ("eve", "lists/1", 404)]
+        {
+            assert_eq!(status(&gateway, user, path).await, expected, "{user} on {path}, as {name}");
         }
     }
 }
