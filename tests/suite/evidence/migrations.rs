@@ -19,18 +19,23 @@ async fn rewrites_and_renames_that_keep_the_keys_keep_the_grants() {
 
 #[tokio::test]
 async fn an_altered_tables_trigger_still_gives_evidence() {
-    let stories: [(&[&str], _); 3] = [
+    let stories: [(&[&str], _); 2] = [
         (&[&format!("alter table notes drop a; alter table notes rename b to d; {REUSE_AND_MOVE}")], "allow 7, deny 7"),
         (&[REUSE_AND_MOVE, "alter table notes alter a type text", MIGRATE], "allow 7, deny 7"),
-        (&[REUSE_AND_MOVE, "alter table notes rename id to number", MIGRATE], "allow 7, deny 7"),
     ];
     assert_stories(NOTES, "", &stories).await;
 }
 
 #[tokio::test]
-async fn a_write_between_renaming_the_key_and_migrate_widens_no_access() {
+async fn evidence_from_before_the_key_was_renamed_is_kept() {
+    let steps = [REUSE_AND_MOVE, "alter table notes rename id to number", MIGRATE];
+    assert_stories(NOTES, "", &[(&steps, "allow 7, deny 7")]).await;
+}
+
+#[tokio::test]
+async fn a_write_between_renaming_the_key_and_migrate_has_no_key_and_so_suspends() {
     let writes = format!("alter table notes rename id to number; {}", REUSE_AND_MOVE.replace(" id ", " number "));
-    assert_stories(NOTES, "", &[(&[&writes, MIGRATE], "allow 7, deny 7")]).await;
+    assert_stories(NOTES, "", &[(&[&writes, MIGRATE], SUSPENDED)]).await;
 }
 
 #[tokio::test]

@@ -74,8 +74,5 @@ async fn a_streams_filter_loses_no_record_to_a_value_too_large_to_send() {
         world.sql("insert into things values (2, 0, 'no')").await;
         world.sql("delete from things").await;
         assert_eq!(stream.heard(&world, "t").await, NOTHING, "{filter}");
-        world.sql("insert into things values (3, 0, 'no' || repeat('x', 1100000))").await;
-        eprintln!("PROBE {:?}", stream.heard(&world, "t").await);
-        world.sql("delete from things").await;
     }
 }
