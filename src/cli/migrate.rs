@@ -27,7 +27,7 @@ impl Migrate {
         let goal = Goal::File { spec: &spec, new_epoch: self.new_epoch };
         if self.print {
             let plan = install::preview(&connection.client, goal).await?;
-            output::line(format!("begin;\n{}\ncommit;", plan.statements.join("\n")));
+            output::line(format!("begin;\nset local jit = off;\n{}\ncommit;", plan.statements.join("\n")));
             return Ok(());
         }
         let plan = output::with_progress("migrating", install::migrate(&connection.client, goal)).await?;

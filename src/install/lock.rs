@@ -8,8 +8,10 @@ use crate::db::{DbError, ErrorKind, Lock};
 
 pub async fn exclusively<T>(client: &Client, change: impl AsyncFn() -> Result<T>) -> Result<T> {
     // Writers queue behind a waiting `create trigger`, so it waits only briefly, and tries again.
+    // Compiling the queries of the catalogs would take seconds, with those locks held.
     let begin = format!(
-        "begin isolation level read committed; select pg_advisory_xact_lock({}); set local lock_timeout = '300ms'",
+        "begin isolation level read committed; select pg_advisory_xact_lock({});
+         set local lock_timeout = '300ms'; set local jit = off",
         Lock::Migrate
     );
     let is_contended = |error: &anyhow::Error| {
