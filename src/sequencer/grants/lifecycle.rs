@@ -76,6 +76,11 @@ impl Evidence<'_> {
         let before = (self.tenant_at)(&stay.first_placement, Moment::before(self.position));
         let after =
             stay.outcome.as_ref().and_then(|last| (self.tenant_at)(&last.placement, Moment::after(self.position)));
+        let is_own = span.record_existed || [&before, &after].contains(&&Some(span.tenant.clone()));
+        let is_of_known_tenant = before.is_some() || after.is_some();
+        if !is_own && is_of_known_tenant {
+            return Fate::Unchanged;
+        }
         // The key was free, so the record that the grant was made on went unseen. Or the grant was made ahead of a
         // record, and another has taken the key.
         let is_for_another =
@@ -83,10 +88,8 @@ impl Evidence<'_> {
         if is_for_another && span.grant.effect == Effect::Allow {
             return in_doubt();
         }
-        let is_own = span.record_existed || [&before, &after].contains(&&Some(span.tenant.clone()));
         if !is_own {
-            let is_of_unknown_tenant = before.is_none() && after.is_none();
-            return if is_of_unknown_tenant && stay.left_at.is_some() { in_doubt() } else { Fate::Unchanged };
+            return if stay.left_at.is_some() { in_doubt() } else { Fate::Unchanged };
         }
         match &stay.outcome {
             // A table may be emptied after a copy has taken its place, and the copy's records must stay denied.
@@ -176,7 +179,7 @@ mod tests {
 
     #[test]
     fn another_tenants_record_is_no_evidence() {
-        for writes in ["1@other>2@other", "1@other>", ">1@other"] {
+        for writes in ["1@other>2@other", "1@other>", ">1@other", "5@other>1@other"] {
             assert_eq!(fates(writes, made_ahead), ["untouched"; 2], "{writes}");
         }
     }
