@@ -24,6 +24,8 @@ pub struct Evidence<'a> {
     pub position: Position,
     pub keys: &'a KeyChanges,
     pub tenant_at: &'a dyn Fn(&Placement, Moment) -> Option<TenantId>,
+    /// False if the batch lacks some changes to parents, so that `tenant_at` may be wrong about a child.
+    pub are_parents_known: bool,
     /// The outbox id since which a resource's table has been watched without a break.
     pub trusted_since: &'a dyn Fn(ResourceIndex) -> i64,
 }
@@ -91,13 +93,16 @@ impl Evidence<'_> {
         if !is_own {
             return if stay.left_at.is_some() { in_doubt() } else { Fate::Unchanged };
         }
+        let is_certain = |placement: &Placement| self.are_parents_known || matches!(placement, Placement::Tenant(_));
         match &stay.outcome {
             // A table may be emptied after a copy has taken its place, and the copy's records must stay denied.
             None if span.grant.effect == Effect::Deny && stay.left_at < Some((self.trusted_since)(key.0)) => {
                 Fate::Unchanged
             }
             None => Fate::Removed,
-            Some(_) if after.as_ref().is_some_and(|tenant| *tenant != span.tenant) => Fate::Removed,
+            Some(last) if is_certain(&last.placement) && after.is_some_and(|tenant| tenant != span.tenant) => {
+                Fate::Removed
+            }
             Some(last) if last.id != key.1 => Fate::Moved(last.id.clone()),
             Some(_) if span.record_existed => Fate::Unchanged,
             Some(_) => Fate::Bound,
@@ -149,6 +154,7 @@ mod tests {
             position: 0,
             keys: &key_changes(writes, false),
             tenant_at: &tenant_at,
+            are_parents_known: true,
             trusted_since: &|_| trusted_since,
         };
         evidence.apply(&mut timeline, &mut Vec::new());

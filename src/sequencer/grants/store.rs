@@ -132,12 +132,15 @@ pub async fn follow_records(
         stays.flat_map(|stay| stay.outcome.iter().map(|last| &last.placement).chain([&stay.first_placement]));
     ancestors.load(context, placements.cloned().collect()).await?;
 
+    let are_parents_known =
+        batch.bulk_placements.is_empty() && batch.bulk_resources.is_empty() && batch.drift.is_empty();
     let mut notifications = Vec::new();
     for (position, effects) in &batch.effects {
         let evidence = Evidence {
             position: *position,
             keys: &effects.keys,
             tenant_at: &|placement, moment| ancestors.tenant_at(placement, moment),
+            are_parents_known,
             trusted_since: &|resource| context.trusted_since.get(&resource).copied().unwrap_or(0),
         };
         evidence.apply(timeline, &mut notifications);
