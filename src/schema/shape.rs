@@ -111,6 +111,8 @@ impl Part {
 
 /// The shape of each table, or `None` where there is no such table.
 pub async fn shapes(client: &Client, tables: &[u32]) -> Result<Vec<Option<Shape>>, DbError> {
+    // The planner thinks this query dear enough to compile, which takes far longer than running it.
+    client.batch_execute("set jit = off").await?;
     let rows = client.query_typed(SHAPES, &[(&tables, Type::OID_ARRAY)]).await?;
     rows.iter().map(|row| Ok(row.get::<_, Option<&str>>("shape").map(serde_json::from_str).transpose()?)).collect()
 }
