@@ -13,24 +13,34 @@ return case
         and coalesce(old_tenant = new_tenant, true)
     then coalesce(old_tenant, new_tenant) else '' end;
 
--- The query that makes a trigger's images after its own has failed. Each row of `columns` has a column's name and
--- an expression for each attempt. A column that is gone, and any column at the last attempt, is sent as unknown.
-create or replace function rowcast.fallback_query(relation oid, level text, transition text, attempt integer, columns text[])
-returns text language plpgsql as $$
+-- The query that makes a trigger's images after its own has failed. Each row of `columns` has a column's name, its
+-- number in `table_name`, and an expression for each attempt. A column that is gone, and any column at the last
+-- attempt, is sent as unknown. Unlike a query of the catalogs, the functions here see past the writer's snapshot.
+create or replace function rowcast.fallback_query(
+    relation oid, level text, transition text, attempt integer, table_name text, columns text[]
+) returns text language plpgsql as $$
 declare
+    root oid := coalesce(to_regclass(table_name), relation);
+    renamed text := '';
     parts text[] := '{}';
 begin
     for n in 1 .. coalesce(array_length(columns, 1), 0) loop
+        parts[n] := coalesce(columns[n][attempt + 2], $sql$'#' || gen_random_uuid()$sql$);
         begin
-            -- It throws for a missing column and, unlike a query of the catalog, sees past the writer's snapshot.
             perform has_column_privilege(relation, columns[n][1], 'select');
-            parts[n] := coalesce(columns[n][attempt + 1], $sql$'#' || gen_random_uuid()$sql$);
         exception when undefined_column then
-            parts[n] := $sql$'#'$sql$;
+            if attempt = 3 or has_column_privilege(root, columns[n][2]::smallint, 'select') is null then
+                parts[n] := $sql$'#'$sql$;
+            else
+                renamed := renamed || format(', s.%I as %I',
+                    (pg_identify_object_as_address('pg_class'::regclass, root, columns[n][2]::integer)).object_names[3],
+                    columns[n][1]);
+            end if;
         end;
     end loop;
-    return format($sql$select image, image, '' from (select '!' || row(%s)::text as image from %s t offset 0) made$sql$,
-        array_to_string(parts, ', '), case level when 'ROW' then '(select ($1).*)' else transition end);
+    return format(
+        $sql$select image, image, '' from (select '!' || row(%s)::text as image from (select s.*%s from %s s) t offset 0) made$sql$,
+        array_to_string(parts, ', '), renamed, case level when 'ROW' then '(select ($1).*)' else transition end);
 end $$;
 
 create or replace function rowcast.is_sequencer() returns boolean language sql stable

@@ -89,10 +89,11 @@ impl Layout {
         format!("row({})::text", parts.collect::<Vec<_>>().join(", "))
     }
 
-    /// The `columns` of `rowcast.fallback_query`: each name, and what a trigger's second and third attempts select.
+    /// The `columns` of `rowcast.fallback_query`: each name and number, and what a trigger's second and third attempts select.
     pub fn fallbacks_sql(&self) -> String {
         let rows = self.fields.iter().map(|field| {
-            let parts = [field.name.to_string(), field.within_limit("t"), field.last_resort("t")];
+            let parts =
+                [field.name.to_string(), field.number.to_string(), field.within_limit("t"), field.last_resort("t")];
             format!("[{}]", parts.map(|part| literal(&part)).join(", "))
         });
         format!("array[{}]::text[]", rows.collect::<Vec<_>>().join(",\n"))

@@ -192,7 +192,7 @@ impl<'a> Watched<'a> {
             of_table = selected("t"),
             of_inserted =
                 format!("{}, {}", layout.sql("t"), if is_directory { self.tenant_sql("t") } else { "null".into() }),
-            fallbacks = layout.fallbacks_sql(),
+            fallbacks = format!("{}, {}", literal(self.table()), layout.fallbacks_sql()),
             must_mark =
                 if is_directory { "true" } else { "tg_op <> 'INSERT' and old_place is distinct from new_place" },
             mark_source = literal(if is_directory { "" } else { source }),

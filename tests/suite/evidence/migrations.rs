@@ -33,9 +33,9 @@ async fn evidence_from_before_the_key_was_renamed_is_kept() {
 }
 
 #[tokio::test]
-async fn a_write_between_renaming_the_key_and_migrate_has_no_key_and_so_suspends() {
+async fn a_write_between_renaming_the_key_and_migrate_is_evidence_too() {
     let writes = format!("alter table notes rename id to number; {}", REUSE_AND_MOVE.replace(" id ", " number "));
-    assert_stories(NOTES, "", &[(&[&writes, MIGRATE], SUSPENDED)]).await;
+    assert_stories(NOTES, "", &[(&[&writes, MIGRATE], "allow 7, deny 7")]).await;
 }
 
 #[tokio::test]
