@@ -158,8 +158,11 @@ impl Plan {
         let of_directory = catalog.directory.watch.iter().map(Watched::Directory).zip(&binding.watched);
         let tables: Vec<(Watched<'_>, &Shape)> = of_resources.chain(of_directory).collect();
         let rules = Rules::new(0, catalog.clone());
-        let needed =
-            if version == 0 { NeededFields::of_file(&rules) } else { NeededFields::load(client, &rules).await? };
+        let needed = if version == 0 {
+            NeededFields::of_file(&rules)
+        } else {
+            NeededFields::load(client, &rules, "rowcast.grants").await?
+        };
 
         self.step("removed the triggers that are no longer needed", triggers::strays(client, &tables).await?);
         for (watched, shape) in tables {

@@ -74,11 +74,17 @@ impl Records<'_> {
         F: Future<Output = Result<T, RecordError>>,
     {
         let mut wait = SequencerWait::default();
+        let mut has_woken_sequencer = false;
         loop {
             let generation = (self.generation)().ok_or(RecordError::Database(DbError::Behind))?;
             match attempt(generation).await {
                 Err(RecordError::Stale) => {}
                 outcome => return outcome,
+            }
+            if !has_woken_sequencer {
+                // Altering a table sends no notification.
+                self.database.query("notify rowcast_outbox", &[]).await?;
+                has_woken_sequencer = true;
             }
             wait.pause().await?;
         }

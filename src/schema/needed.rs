@@ -20,11 +20,11 @@ impl NeededFields {
         Self(rules.catalog.resources.values().map(of_resource).collect())
     }
 
-    /// Those that the file or any stored grant reads.
-    pub async fn load(client: &Client, rules: &Rules) -> Result<Self, DbError> {
+    /// Those that the file reads, or any grant in this table or view.
+    pub async fn load(client: &Client, rules: &Rules, grants: &str) -> Result<Self, DbError> {
         let mut needed = Self::of_file(rules);
-        let sql = "select distinct resource, filter from rowcast.grants where filter is not null";
-        let mut rows = std::pin::pin!(client.query_typed_raw(sql, std::iter::empty::<(i32, _)>()).await?);
+        let sql = format!("select distinct resource, filter from {grants} where filter is not null");
+        let mut rows = std::pin::pin!(client.query_typed_raw(&sql, std::iter::empty::<(i32, _)>()).await?);
         while let Some(row) = rows.try_next().await? {
             needed.add_filter(rules, row.get("resource"), &row.get::<_, &str>("filter").into());
         }

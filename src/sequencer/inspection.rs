@@ -77,7 +77,8 @@ pub async fn inspect(client: &Client, earlier: Option<&Inspected>, writer: &mut 
         Some(earlier) if earlier.revision == revision && earlier.resources.rules.version == version => {
             earlier.needed.clone()
         }
-        _ => NeededFields::load(client, &rules).await?,
+        // A backlog may hold changes from before a grant was revoked.
+        _ => NeededFields::load(client, &rules, "rowcast.grant_history").await?,
     };
     regenerate_functions(client, &rules.catalog, &needed).await?;
     let resources = Resources::new(rules, &now.fingerprints);

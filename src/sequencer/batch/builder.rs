@@ -6,10 +6,9 @@
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
-use foldhash::quality::RandomState;
-
 use super::contents::{Batch, Effects, Image, NetChange, PlacementId, Spilled, Version};
 use super::fold::{Fold, Side};
+use super::granted_keys::GrantedKeys;
 use super::key_changes::{KeyEvent, KeyLog, Location};
 use crate::access::AccessWrite;
 use crate::directory::WatchedChanges;
@@ -22,14 +21,6 @@ use crate::model::{Map, Set, TenantId};
 use crate::schema::drift::Drift;
 use crate::sequencer::outbox::{Layouts, Operation, OutboxRow, Source};
 use crate::sequencer::resources::{Key, Placement, ResourceIndex, Resources};
-
-/// The records that may have grants.
-pub struct GrantedKeys {
-    pub resources: Set<ResourceIndex>,
-    /// For a large batch, the digests of the very keys, so that it need not remember every delete.
-    pub digests: Option<Set<u64>>,
-    pub hasher: RandomState,
-}
 
 pub struct BatchBuilder<'a> {
     resources: &'a Resources,
@@ -64,16 +55,6 @@ struct Parsed {
     index: usize,
     row: Row,
     location: Location,
-}
-
-impl GrantedKeys {
-    pub fn of(resources: impl Iterator<Item = ResourceIndex>) -> Self {
-        Self { resources: resources.collect(), digests: None, hasher: RandomState::default() }
-    }
-
-    fn contains(&self, key: &Key) -> bool {
-        self.digests.as_ref().is_none_or(|digests| digests.contains(&self.hasher.hash_one(key)))
-    }
 }
 
 impl<'a> BatchBuilder<'a> {

@@ -3,7 +3,9 @@
 mod builder;
 mod contents;
 pub mod fold;
+mod granted_keys;
 pub mod key_changes;
 
-pub use builder::{BatchBuilder, GrantedKeys};
+pub use builder::BatchBuilder;
 pub use contents::{Batch, Effects, Image, NetChange, Version};
+pub use granted_keys::GrantedKeys;

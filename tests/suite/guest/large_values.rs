@@ -76,3 +76,20 @@ async fn a_streams_filter_loses_no_record_to_a_value_too_large_to_send() {
         assert_eq!(stream.heard(&world, "t").await, NOTHING, "{filter}");
     }
 }
+
+#[tokio::test]
+async fn values_past_every_limit_of_an_image_commit_and_end_in_a_refetch() {
+    let world = things("create table things (id int primary key, a text, b text, c text)", "").await;
+    let filter = "a.startsWith('x') && b.startsWith('x') && c.startsWith('x')";
+    world.sql(&format!("select rowcast.allow('t', 'users/guest', 'thing', filter => $${filter}$$)")).await;
+    let gateway = world.serve().await;
+    let mut guest = gateway.stream(&jwt("t", "guest"), "").await;
+    let mut other = gateway.stream(&jwt("t", "u"), "").await;
+    // One value of over 16 MiB, then an image of over 32 MiB.
+    for (id, megabytes) in [(1, [17, 1, 1]), (2, [12, 12, 12])] {
+        let values = megabytes.map(|count| format!("repeat('x', {count} << 20)")).join(", ");
+        world.sql(&format!("insert into things values ({id}, {values})")).await;
+        assert_eq!(guest.heard(&world, "t").await, ["access.changed thing"]);
+        assert_eq!(other.drain(&world, "t").await[0].data["record_omitted"], true);
+    }
+}
