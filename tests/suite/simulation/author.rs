@@ -4,16 +4,14 @@ use rand::rngs::StdRng;
 use rand::seq::IteratorRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::model::{Caller, FILTERS, Grant, Key, RESOURCES, Row, State};
+use super::model::{Caller, FILTERS, Grant, Key, Row, State};
+use super::schema::{placement, table};
 
 pub const TENANTS: [&str; 2] = ["north", "south"];
 pub const USERS: [&str; 3] = ["a", "b", "c"];
 const GROUPS: [&str; 2] = ["g", "h"];
 /// Few enough that ids are reused all the time.
-const IDS: u32 = 7;
-
-/// The model's numbers for grants, since their ids are random.
-pub const GRANT_NUMBERS: &str = "create table grant_numbers (number int primary key, id text)";
+pub const IDS: u32 = 7;
 
 pub struct Author {
     pub random: StdRng,
@@ -23,11 +21,7 @@ pub struct Author {
     uses_directory: bool,
 }
 
-fn table(depth: usize) -> String {
-    format!("{}s", RESOURCES[depth])
-}
-
-fn values(key: Key, row: &Row) -> String {
+pub fn values(key: Key, row: &Row) -> String {
     let place = if key.0 == 0 { format!("'{}'", row.tenant) } else { row.parent.to_string() };
     format!("({}, {place}, '{}', {}, {})", key.1, row.owner, row.flag, row.name)
 }
@@ -39,38 +33,50 @@ impl Author {
     }
 
     pub fn transaction(&mut self) -> String {
-        let (before, mut sql) = (self.state.clone(), String::new());
+        let before = self.state.clone();
+        let sql = self.statements();
+        sql + &self.conclude(&before)
+    }
+
+    pub fn statements(&mut self) -> String {
+        let mut sql = String::new();
         for _ in 0..self.pick([1, 1, 2, 4, 8]) {
             let statement = std::iter::repeat_with(|| self.statement()).flatten().next().unwrap();
             if !(self.uses_directory && statement.contains("rowcast.")) {
                 sql += &(statement + ";\n");
             }
         }
+        sql
+    }
+
+    /// The last statements of a transaction that began at `before`.
+    pub fn conclude(&mut self, before: &State) -> String {
+        let mut sql = String::new();
         // A list that leaves its tenant loses its grants by itself. The contract is silent on the rest.
         for (number, grant) in self.state.grants.clone() {
-            let Some(key) = grant.depth.zip(grant.record).filter(|key| self.state.tenant(*key) != grant.tenant) else {
+            let Some(key) = grant.own_record().filter(|key| self.state.tenant(*key) != grant.tenant) else {
                 continue;
             };
             let stood = before.grants.get(&number).is_some_and(|earlier| earlier.record == grant.record);
             let revocation = self.revoke(number);
             sql += if self.uses_directory || (key.0 == 0 && stood) { "" } else { &revocation };
         }
-        if self.uses_directory { sql + &super::directory::writes(&before, &self.state) } else { sql }
+        if self.uses_directory { sql + &super::directory::writes(before, &self.state) } else { sql }
     }
 
-    fn pick<T>(&mut self, choices: impl IntoIterator<Item = T>) -> T {
+    pub fn pick<T>(&mut self, choices: impl IntoIterator<Item = T>) -> T {
         choices.into_iter().choose(&mut self.random).unwrap()
     }
 
-    fn existing(&mut self, depth: usize) -> Option<Key> {
-        self.state.rows.keys().copied().filter(|key| key.0 == depth).choose(&mut self.random)
+    pub fn existing(&mut self, depth: usize) -> Option<Key> {
+        self.state.rows.keys().copied().filter(|key| key.0 == depth && key.1 <= IDS).choose(&mut self.random)
     }
 
-    fn vacant(&mut self, depth: usize) -> Option<Key> {
+    pub fn vacant(&mut self, depth: usize) -> Option<Key> {
         (1..=IDS).map(|id| (depth, id)).filter(|key| !self.state.rows.contains_key(key)).choose(&mut self.random)
     }
 
-    fn row(&mut self, depth: usize) -> Option<Row> {
+    pub fn row(&mut self, depth: usize) -> Option<Row> {
         let (tenant, parent) = match depth {
             0 => (self.pick(["north", "north", "north", "south"]), 0),
             _ => ("", self.existing(depth - 1)?.1),
@@ -107,14 +113,14 @@ impl Author {
         }
     }
 
-    fn insert(&mut self, key: Key) -> Option<String> {
+    pub fn insert(&mut self, key: Key) -> Option<String> {
         let row = self.row(key.0)?;
         let sql = format!("insert into {} values {}", table(key.0), values(key, &row));
         self.state.rows.insert(key, row);
         Some(sql)
     }
 
-    fn update(&mut self, depth: usize) -> Option<String> {
+    pub fn update(&mut self, depth: usize) -> Option<String> {
         let (key, other, column) = (self.existing(depth)?, self.row(depth)?, self.pick(0..5));
         let row = self.state.rows.get_mut(&key)?;
         match column {
@@ -123,7 +129,7 @@ impl Author {
             2 => row.flag = !row.flag,
             _ => row.name = other.name,
         }
-        let place = if depth == 0 { "tenant" } else { "parent" };
+        let place = placement(depth);
         Some(format!(
             "update {} set (id, {place}, owner, flag, name) = {} where id = {}",
             table(depth),
@@ -132,28 +138,32 @@ impl Author {
         ))
     }
 
-    fn delete(&mut self, key: Key) -> String {
+    pub fn delete(&mut self, key: Key) -> String {
         let gone: Vec<Key> =
             self.state.rows.keys().copied().filter(|other| self.state.lineage(*other).contains(&key)).collect();
         self.state.rows.retain(|key, _| !gone.contains(key));
-        self.state.grants.retain(|_, grant| grant.depth.zip(grant.record).is_none_or(|key| !gone.contains(&key)));
+        self.state.grants.retain(|_, grant| grant.own_record().is_none_or(|key| !gone.contains(&key)));
         format!("delete from {} where id = {}", table(key.0), key.1)
     }
 
     fn rekey(&mut self, depth: usize) -> Option<String> {
         let (from, to) = (self.existing(depth)?, self.vacant(depth)?);
-        let row = self.state.rows.remove(&from)?;
+        Some(self.change_key(from, to))
+    }
+
+    pub fn change_key(&mut self, from: Key, to: Key) -> String {
+        let (depth, row) = (from.0, self.state.rows.remove(&from).unwrap());
         self.state.rows.insert(to, row);
         for (_, child) in self.state.rows.iter_mut().filter(|(key, row)| key.0 == depth + 1 && row.parent == from.1) {
             child.parent = to.1;
         }
-        for grant in self.state.grants.values_mut().filter(|grant| grant.depth.zip(grant.record) == Some(from)) {
+        for grant in self.state.grants.values_mut().filter(|grant| grant.own_record() == Some(from)) {
             grant.record = Some(to.1);
         }
-        Some(format!("update {} set id = {} where id = {}", table(depth), to.1, from.1))
+        format!("update {} set id = {} where id = {}", table(depth), to.1, from.1)
     }
 
-    fn grant(&mut self, depth: usize) -> Option<String> {
+    pub fn grant(&mut self, depth: usize) -> Option<String> {
         let (depth, record, tenant) = match self.pick(0..7) {
             0 => (None, None, self.pick(TENANTS)),
             1..3 => (Some(depth), None, self.pick(TENANTS)),
@@ -167,8 +177,11 @@ impl Author {
         if depth == Some(1) && !denies && !subject.starts_with("tokens/") {
             return None;
         }
-        let grant = Grant { tenant, subject: subject.clone(), depth, record, denies, filter };
-        let target = grant.target();
+        Some(self.add_grant(Grant { tenant, subject, depth, record, denies, filter, is_suspended: false }))
+    }
+
+    pub fn add_grant(&mut self, grant: Grant) -> String {
+        let (Grant { tenant, subject, denies, filter, .. }, target) = (grant.clone(), grant.target());
         self.grants_made += 1;
         let sql = format!(
             "insert into grant_numbers select {}, rowcast.{}('{tenant}', '{subject}', '{target}', filter => {})",
@@ -177,10 +190,10 @@ impl Author {
             filter.map_or("null".into(), |filter| format!("'{}'", FILTERS[filter])),
         );
         self.state.grants.insert(self.grants_made, grant);
-        Some(sql)
+        sql
     }
 
-    fn revoke(&mut self, number: u32) -> String {
+    pub fn revoke(&mut self, number: u32) -> String {
         self.state.grants.remove(&number);
         format!("select rowcast.revoke(id) from grant_numbers where number = {number};")
     }

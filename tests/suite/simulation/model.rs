@@ -2,20 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub const SCHEMA: &str = "
-    create table lists (id int primary key, tenant text, owner text, flag boolean, name int);
-    create table items (id int primary key, parent int references lists on delete cascade on update cascade,
-                        owner text, flag boolean, name int);
-    create table notes (id int primary key, parent int references items on delete cascade on update cascade,
-                        owner text, flag boolean, name int)";
-pub const RULES: &str = "
-    resources.list = { table = 'lists', plural = 'lists', tenant = 'tenant', owner = 'owner', hidden = ['flag'] }
-    resources.item = { table = 'items', plural = 'items', parent = { resource = 'list', column = 'parent' }, hidden = ['flag'] }
-    resources.note = { table = 'notes', plural = 'notes', parent = { resource = 'item', column = 'parent' }, inherit = false, owner = 'owner', hidden = ['flag'] }";
-
 /// By depth.
 pub const RESOURCES: [&str; 3] = ["list", "item", "note"];
 pub const FILTERS: [&str; 2] = ["flag == false", "owner == subject.id || name < 3"];
+
+/// A tenant with no records, whose grants name the ids of the others' records.
+pub const STRANGER: &str = "west";
 
 /// A depth and an id.
 pub type Key = (usize, u32);
@@ -39,9 +31,20 @@ pub struct Grant {
     pub record: Option<u32>,
     pub denies: bool,
     pub filter: Option<usize>,
+    pub is_suspended: bool,
 }
 
 impl Grant {
+    /// The id that it names, whoever has that.
+    pub fn key(&self) -> Option<Key> {
+        self.depth.zip(self.record)
+    }
+
+    /// The record that it goes and moves with.
+    pub fn own_record(&self) -> Option<Key> {
+        self.key().filter(|_| self.tenant != STRANGER)
+    }
+
     pub fn target(&self) -> String {
         let record = self.record.map_or(String::new(), |id| format!("/{id}"));
         self.depth.map_or("*".into(), |depth| RESOURCES[depth].to_owned() + &record)
@@ -96,7 +99,11 @@ impl State {
             let own = |grant: &&Grant| {
                 grant.tenant == caller.tenant && grant.denies == denies && subjects.contains(&grant.subject)
             };
-            self.grants.values().filter(own).any(|grant| keys.iter().any(|key| matches(grant, key)))
+            self.grants
+                .values()
+                .filter(|grant| !grant.is_suspended)
+                .filter(own)
+                .any(|grant| keys.iter().any(|key| matches(grant, key)))
         };
         let groups = self.members.iter().filter(|(tenant, _, user)| (*tenant, *user) == (caller.tenant, caller.user));
         let mut subjects: Vec<String> = groups.map(|(_, group, _)| format!("groups/{group}")).collect();
@@ -111,6 +118,13 @@ impl State {
                 let subjects = [format!("tokens/{token}")];
                 granted(&subjects, false, &lineage) && !granted(&subjects, true, &lineage)
             })
+    }
+
+    /// Where it cannot be told what became of these records, their denies stay and their allows are suspended.
+    pub fn doubt(&mut self, is_in_doubt: impl Fn(Key) -> bool) {
+        for grant in self.grants.values_mut().filter(|grant| !grant.denies && grant.key().is_some_and(&is_in_doubt)) {
+            grant.is_suspended = true;
+        }
     }
 
     /// Each readable record's path and name.

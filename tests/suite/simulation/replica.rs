@@ -7,9 +7,8 @@ use crate::support::*;
 
 const COLLECTIONS: [&str; 3] = ["lists", "lists/-/items", "lists/-/items/-/notes"];
 
-pub struct Replica<'a> {
-    gateway: &'a Gateway,
-    token: &'a str,
+pub struct Replica {
+    token: String,
     side_effects: bool,
     stream: Stream,
     /// Each record's name, by path.
@@ -36,8 +35,8 @@ async fn refetch(gateway: &Gateway, token: &str, depth: usize, records: &mut BTr
     }
 }
 
-impl<'a> Replica<'a> {
-    pub async fn open(gateway: &'a Gateway, token: &'a str, side_effects: bool) -> Self {
+impl Replica {
+    pub async fn open(gateway: &Gateway, token: &str, side_effects: bool) -> Self {
         let mut records = BTreeMap::new();
         let cursor = refetch(gateway, token, 0, &mut records).await;
         for depth in 1..3 {
@@ -47,11 +46,22 @@ impl<'a> Replica<'a> {
         for depth in (0..3).filter(|_| !stream.resumed()) {
             refetch(gateway, token, depth, &mut records).await;
         }
-        Self { gateway, token, side_effects, stream, records }
+        Self { token: token.into(), side_effects, stream, records }
+    }
+
+    /// Resumes at another gateway. False if that refused the cursor, so that all had to be fetched again.
+    pub async fn reconnect(&mut self, gateway: &Gateway) -> bool {
+        let query = format!("?side_effects={}&last_event_id={}", self.side_effects, self.stream.cursor);
+        self.stream = gateway.stream(&self.token, &query).await;
+        let has_resumed = self.stream.resumed();
+        if !has_resumed {
+            *self = Self::open(gateway, &self.token, self.side_effects).await;
+        }
+        has_resumed
     }
 
     /// Applies the events up to `head`, and returns them.
-    pub async fn follow(&mut self, head: i64) -> Vec<Event> {
+    pub async fn follow(&mut self, gateway: &Gateway, head: i64) -> Vec<Event> {
         let events = self.stream.up_to(head).await;
         for event in &events {
             let path = event.data["path"].as_str().unwrap_or_default();
@@ -63,10 +73,10 @@ impl<'a> Replica<'a> {
                 "access.changed" => {
                     for name in event.data["resources"].as_array().unwrap() {
                         let depth = RESOURCES.iter().position(|resource| name == resource).unwrap();
-                        refetch(self.gateway, self.token, depth, &mut self.records).await;
+                        refetch(gateway, &self.token, depth, &mut self.records).await;
                     }
                 }
-                "stream.reset" => *self = Self::open(self.gateway, self.token, self.side_effects).await,
+                "stream.reset" => *self = Self::open(gateway, &self.token, self.side_effects).await,
                 other => panic!("unexpected {other}"),
             }
         }
