@@ -9,7 +9,7 @@ use super::checks::Transaction;
 use super::faults::Fault;
 use super::model::STRANGER;
 use super::schema::table;
-use super::stage::Stage;
+use super::stage::{Stage, settle};
 use crate::support::*;
 
 /// The sequencer's commits fail for as long as this sequence takes to count down to zero.
@@ -76,9 +76,11 @@ impl Dealer {
             Fault::Merge => self.commit(|author| author.until_possible(|author| author.merge(depth))).await,
             Fault::KeyChanges => self.commit(|author| author.until_possible(|author| author.change_keys(depth))).await,
             Fault::StrangersGrant => {
-                let key = self.stage.author.existing(depth).unwrap();
-                self.commit(|author| author.strangers_grant(key)).await;
-                self.commit(|author| author.displace(key)).await;
+                for depth in [2, 1, 0, 0] {
+                    let Some(key) = self.stage.author.existing(depth) else { continue };
+                    self.commit(|author| author.strangers_grant(key)).await;
+                    self.commit(|author| author.displace(key)).await;
+                }
             }
             Fault::ChangedType | Fault::VolatileDefault | Fault::VacuumFull => {
                 self.ordinary_transactions().await;
@@ -107,15 +109,20 @@ impl Dealer {
         }
     }
 
-    /// Records with grants go and move on both sides of the filler, which a later transaction deletes.
+    /// Records with grants go and move on both sides of the filler, which a later transaction deletes. The large
+    /// transaction also changes the list by which the tenant of the one before it must be found.
     async fn large_transaction(&mut self, depth: usize, count: u32, children: u32, padding: usize) {
         self.ordinary_transactions().await;
-        self.commit(|author| author.displace_any() + &author.replenish()).await;
+        self.commit(Author::replenish).await;
+        let child = self.stage.author.pick(1..3);
+        let child = self.stage.author.granted(child).unwrap();
+        let list = self.stage.author.state.lineage(child)[child.0];
+        self.commit(|author| author.displace(child)).await;
         self.commit(|author| {
             let first = author.displace_any() + &author.replenish();
             let filler = author.until_possible(|author| author.fill(depth, count, children, padding));
             let moves: String = (0..3).filter_map(|depth| Some(author.update(depth)? + ";\n")).collect();
-            first + &filler + &moves + &author.displace_any()
+            first + &filler + &author.hand_over(list).unwrap_or_default() + &moves + &author.displace_any()
         })
         .await;
         self.commit(Author::delete_filler).await;
@@ -164,7 +171,7 @@ impl Dealer {
         let disable = tables.split_whitespace().map(|table| format!("alter table {table} disable trigger user;"));
         self.run(&disable.collect::<String>()).await;
         self.stage.author.state.doubt(|key| key.0 == depth);
-        for _ in 0..2 {
+        for _ in 0..self.stage.author.pick(1..3) {
             self.commit_as_it_is(|author| author.displace_unseen(depth)).await;
         }
         self.stage.gateway.signal(Signal::SIGCONT);
@@ -208,6 +215,6 @@ impl Dealer {
     /// An altered table wakes no sequencer, so this writes something that does, and that no client hears.
     async fn settle(&self) {
         self.session.sql("select rowcast.put_user('nobody', 'nobody', gen_random_uuid()::text)").await;
-        self.stage.world.settle().await;
+        settle(&self.session).await;
     }
 }

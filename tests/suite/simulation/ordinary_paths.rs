@@ -5,9 +5,9 @@ use rand::RngExt;
 
 use super::author::TENANTS;
 use super::checks::check_stored_grants;
-use super::replica::Replica;
+use super::replica::{ONE_PAGE, Replica, SMALL_PAGES};
 use super::seeds;
-use super::stage::{Setup, Stage, TINY_BATCHES};
+use super::stage::{Setup, Stage, TINY_BATCHES, head, settle};
 use crate::support::*;
 
 /// Each seed runs twice: with access from the SQL functions, and from `[directory]`.
@@ -34,7 +34,7 @@ async fn hear_exactly_the_models_events(seed: u64, setup: Setup<'_>) {
     let Stage { world, gateway, cast, mut author, .. } = Stage::new(seed, setup).await;
     let mut clients = Vec::new();
     for (caller, token) in &cast {
-        clients.push((caller, Replica::open(&gateway, token, caller.side_effects).await));
+        clients.push((caller, Replica::open(&gateway, token, caller.side_effects, ONE_PAGE).await));
     }
     let (session, mut checked) = (world.session().await, 0);
     for round in 0..60 {
@@ -49,7 +49,8 @@ async fn hear_exactly_the_models_events(seed: u64, setup: Setup<'_>) {
             burst.push((before, sql, author.state.clone()));
         }
         gateway.signal(Signal::SIGCONT);
-        let heads = [world.head(TENANTS[0]).await, world.head(TENANTS[1]).await];
+        settle(&session).await;
+        let heads = [head(&session, TENANTS[0]).await, head(&session, TENANTS[1]).await];
         let story: Vec<&str> = burst.iter().map(|(_, sql, _)| sql.as_str()).collect();
         let context = format!("seed {seed}, {setup:?}, round {round}, after\n{}", story.join("commit;\n"));
         check_stored_grants(&session, &author.state, setup.uses_directory, &context).await;
@@ -94,7 +95,7 @@ async fn clients_that_list_while_writers_run_converge_on_what_get_returns() {
             let join = async {
                 let mut replicas = Vec::new();
                 for (caller, token) in cast.iter().filter(|(caller, _)| caller.side_effects) {
-                    replicas.push((caller, token, Replica::open(&gateway, token, true).await));
+                    replicas.push((caller, token, Replica::open(&gateway, token, true, SMALL_PAGES).await));
                 }
                 replicas
             };
@@ -102,7 +103,11 @@ async fn clients_that_list_while_writers_run_converge_on_what_get_returns() {
                 let context = format!("seed {seed}, round {round}, {caller:?}");
                 replica.follow(&gateway, world.head(caller.tenant).await).await;
                 assert_eq!(replica.records, author.state.view(caller), "{context}");
-                assert_eq!(replica.records, Replica::open(&gateway, token, true).await.records, "{context}");
+                assert_eq!(
+                    replica.records,
+                    Replica::open(&gateway, token, true, SMALL_PAGES).await.records,
+                    "{context}"
+                );
                 for key in author.state.rows.keys() {
                     let path = author.state.path(*key);
                     let reply = gateway.get(&format!("/api/aep/{path}"), token).await;

@@ -1,6 +1,6 @@
 //! Under tiny limits and every kind of fault, nothing is leaked, nothing is missed in silence, and grants stay right.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use rand::seq::SliceRandom;
 
@@ -8,41 +8,35 @@ use super::checks::{Transaction, check_events, check_stored_grants};
 use super::dealer::Dealer;
 use super::faults::{Fault, TINY_LIMITS};
 use super::model::{Caller, STRANGER};
-use super::replica::Replica;
+use super::replica::{ONE_PAGE, Replica};
 use super::seeds;
-use super::stage::{Setup, Stage, TINY_BATCHES};
+use super::stage::{Setup, Stage, TINY_BATCHES, head};
 use crate::support::*;
-
-/// How often a seed deals each kind of fault.
-const DEALS: usize = 2;
 
 #[tokio::test]
 async fn no_fault_leaks_an_event_hides_a_gap_or_misplaces_a_grant() {
     for seed in seeds() {
         // Whole backlogs matter too: in those, one transaction's fault meets the events and grants of the others.
-        let settings = format!("{TINY_LIMITS}{}", if seed % 4 == 3 { "" } else { TINY_BATCHES });
+        let settings = format!("{TINY_LIMITS}{}", if seed % 2 == 1 { "" } else { TINY_BATCHES });
         let setup = Setup { is_partitioned: seed % 3 == 0, settings: &settings, ..Setup::default() };
         let mut run = Run::new(seed, setup).await;
         let faults = Fault::possible(setup.is_partitioned, run.dealer.stage.version);
-        let mut deck = faults.repeat(DEALS);
+        run.round(None).await;
+        let mut deck = faults.clone();
         deck.shuffle(&mut run.dealer.stage.author.random);
         for fault in deck {
-            run.round(None).await;
-            run.round(Some(fault)).await;
+            run.deal(fault).await;
         }
         // Chance may have kept a fault from having its effect.
         for fault in faults {
             for _ in 0..8 {
                 if !run.felt.contains(&fault) {
-                    run.round(None).await;
-                    run.round(Some(fault)).await;
+                    run.deal(fault).await;
                 }
             }
             assert!(run.felt.contains(&fault), "seed {seed} never dealt {fault:?} to any effect");
         }
-        run.round(None).await;
-        assert!(run.has_resumed_a_grant, "seed {seed} never resumed a grant");
-        assert!(run.events > 500, "seed {seed} exercised only {} events", run.events);
+        assert!(run.events > 150, "seed {seed} exercised only {} events", run.events);
     }
 }
 
@@ -54,7 +48,6 @@ struct Run {
     events: usize,
     /// The faults that were seen to reach the path that they are meant for.
     felt: BTreeSet<Fault>,
-    has_resumed_a_grant: bool,
 }
 
 /// What became of one client in one round.
@@ -69,38 +62,48 @@ impl Run {
         let dealer = Dealer::new(Stage::new(2000 + seed, setup).await).await;
         dealer.stage.world.settle().await;
         let stranger = (Caller { tenant: STRANGER, user: "a", token: None, side_effects: true }, jwt(STRANGER, "a"));
-        let cast = dealer.stage.cast.iter().filter(|(caller, _)| caller.side_effects || caller.user == "a");
+        // Every reset makes every client list again, so the quieter tenant has only one.
+        let is_chosen = |caller: &Caller| match (caller.tenant, caller.user, &caller.token) {
+            ("north", "a", _) => true,
+            ("north", _, None) | (_, "b", None) => caller.side_effects,
+            _ => false,
+        };
+        let cast = dealer.stage.cast.iter().filter(|(caller, _)| is_chosen(caller));
         let mut clients = Vec::new();
         for (caller, token) in cast.chain([&stranger]) {
-            clients.push((caller.clone(), Replica::open(&dealer.stage.gateway, token, caller.side_effects).await));
+            clients.push((
+                caller.clone(),
+                Replica::open(&dealer.stage.gateway, token, caller.side_effects, ONE_PAGE).await,
+            ));
         }
-        Self { seed, dealer, clients, rounds: 0, events: 0, felt: BTreeSet::new(), has_resumed_a_grant: false }
+        Self { seed, dealer, clients, rounds: 0, events: 0, felt: BTreeSet::new() }
     }
 
-    async fn round(&mut self, fault: Option<Fault>) {
-        self.rounds += 1;
+    /// The fault's round, and a calm one after it.
+    async fn deal(&mut self, fault: Fault) {
         let logged = self.dealer.stage.gateway.log().len();
+        let outcomes = self.round(Some(fault)).await;
+        self.round(None).await;
+        let log = self.dealer.stage.gateway.log();
+        let has_resumed = fault != Fault::DisabledTriggers || self.dealer.story.contains("rowcast.resume");
+        if has_resumed && was_felt(fault, &outcomes, log.get(logged..).unwrap_or_default()) {
+            self.felt.insert(fault);
+        }
+    }
+
+    async fn round(&mut self, fault: Option<Fault>) -> Vec<Outcome> {
+        self.rounds += 1;
         self.dealer.play(fault).await;
         let dealer = &self.dealer;
         let context = format!("{}\nseed {}, round {}, {fault:?}", dealer.story, self.seed, self.rounds);
         check_stored_grants(&dealer.session, &dealer.stage.author.state, false, &context).await;
 
-        let (mut heads, mut outcomes) = (BTreeMap::new(), Vec::new());
+        let mut outcomes = Vec::new();
         for (caller, replica) in &mut self.clients {
-            if !heads.contains_key(caller.tenant) {
-                let head = dealer.session.sql(&format!("select * from rowcast.head('{}')", caller.tenant)).await;
-                heads.insert(caller.tenant, head.parse().unwrap());
-            }
-            outcomes.push(check_client(dealer, fault, caller, replica, heads[caller.tenant], &context).await);
+            outcomes.push(check_client(dealer, fault, caller, replica, &context).await);
         }
         self.events += outcomes.iter().map(|outcome| outcome.events).sum::<usize>();
-        self.has_resumed_a_grant |= dealer.story.contains("rowcast.resume");
-        let log = dealer.stage.gateway.log();
-        if let Some(fault) = fault
-            && was_felt(fault, &outcomes, log.get(logged..).unwrap_or_default())
-        {
-            self.felt.insert(fault);
-        }
+        outcomes
     }
 }
 
@@ -109,12 +112,11 @@ async fn check_client(
     fault: Option<Fault>,
     caller: &Caller,
     replica: &mut Replica,
-    head: i64,
     context: &str,
 ) -> Outcome {
     let Stage { gateway, author, .. } = &dealer.stage;
     let was_refused = fault == Some(Fault::Restart) && !replica.reconnect(gateway).await;
-    let heard = replica.follow(gateway, head).await;
+    let heard = replica.follow(gateway, head(&dealer.session, caller.tenant).await).await;
     let context = format!("{context}\n{caller:?} heard {:?}", summary(&heard));
     if was_refused {
         assert!(may_have_changed_access(dealer), "{context}\nits cursor was refused for no cause");

@@ -5,7 +5,7 @@
 
 use rand::seq::{IteratorRandom, SliceRandom};
 
-use super::author::{Author, IDS, values};
+use super::author::{Author, IDS, TENANTS, values};
 use super::model::{Grant, Key, Row, STRANGER};
 use super::schema::{FIRST_HIGH_ID, placement, table};
 
@@ -61,7 +61,7 @@ impl Author {
     /// A child's row names no tenant, so a stranger's allow on its id may rightly be suspended if its parent is not
     /// known. Children therefore get denies, which nothing may touch.
     pub fn strangers_grant(&mut self, key: Key) -> String {
-        let denies = key.0 > 0 || self.pick([true, false]);
+        let denies = key.0 > 0 || self.pick([true, false, false]);
         self.grant_on(key, STRANGER, "everyone", denies)
     }
 
@@ -71,10 +71,19 @@ impl Author {
             Some(to) if self.pick([true, false]) => self.change_key(key, to),
             _ => self.delete(key),
         };
-        if self.pick([true, false]) {
-            sql = format!("{sql};\n{}", self.insert(key).unwrap());
+        match (self.pick(0..3), self.existing(key.0)) {
+            (0, _) => sql = format!("{sql};\n{}", self.insert(key).unwrap()),
+            (1, Some(other)) => sql = format!("{sql};\n{}", self.change_key(other, key)),
+            _ => {}
         }
         sql + ";\n"
+    }
+
+    /// The list gets a new id, and the other tenant takes its old one.
+    pub fn hand_over(&mut self, list: Key) -> Option<String> {
+        let (to, row) = (self.vacant(0)?, self.state.rows.get(&list)?.clone());
+        let tenant = TENANTS.into_iter().find(|tenant| *tenant != row.tenant)?;
+        Some(format!("{};\n{};\n", self.change_key(list, to), self.insert_all(vec![(list, Row { tenant, ..row })])))
     }
 
     pub fn displace_any(&mut self) -> String {

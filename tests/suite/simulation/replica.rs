@@ -7,21 +7,32 @@ use crate::support::*;
 
 const COLLECTIONS: [&str; 3] = ["lists", "lists/-/items", "lists/-/items/-/notes"];
 
+/// Page sizes. Small pages matter only while writers run, and are slow.
+pub const SMALL_PAGES: u32 = 3;
+pub const ONE_PAGE: u32 = 100;
+
 pub struct Replica {
     token: String,
     side_effects: bool,
+    page_size: u32,
     stream: Stream,
     /// Each record's name, by path.
     pub records: BTreeMap<String, u64>,
 }
 
 /// Returns the list's cursor.
-async fn refetch(gateway: &Gateway, token: &str, depth: usize, records: &mut BTreeMap<String, u64>) -> String {
+async fn refetch(
+    gateway: &Gateway,
+    token: &str,
+    page_size: u32,
+    depth: usize,
+    records: &mut BTreeMap<String, u64>,
+) -> String {
     records.retain(|path, _| path.split('/').count() != 2 * depth + 2);
     let mut page_token = String::new();
     loop {
         let reply = gateway
-            .get(&format!("/api/aep/{}?max_page_size=3&page_token={page_token}", COLLECTIONS[depth]), token)
+            .get(&format!("/api/aep/{}?max_page_size={page_size}&page_token={page_token}", COLLECTIONS[depth]), token)
             .await;
         assert_eq!(reply.status, 200, "{}", reply.text);
         let results = reply.json["results"].as_array().unwrap();
@@ -36,17 +47,17 @@ async fn refetch(gateway: &Gateway, token: &str, depth: usize, records: &mut BTr
 }
 
 impl Replica {
-    pub async fn open(gateway: &Gateway, token: &str, side_effects: bool) -> Self {
+    pub async fn open(gateway: &Gateway, token: &str, side_effects: bool, page_size: u32) -> Self {
         let mut records = BTreeMap::new();
-        let cursor = refetch(gateway, token, 0, &mut records).await;
+        let cursor = refetch(gateway, token, page_size, 0, &mut records).await;
         for depth in 1..3 {
-            refetch(gateway, token, depth, &mut records).await;
+            refetch(gateway, token, page_size, depth, &mut records).await;
         }
         let stream = gateway.stream(token, &format!("?side_effects={side_effects}&last_event_id={cursor}")).await;
         for depth in (0..3).filter(|_| !stream.resumed()) {
-            refetch(gateway, token, depth, &mut records).await;
+            refetch(gateway, token, page_size, depth, &mut records).await;
         }
-        Self { token: token.into(), side_effects, stream, records }
+        Self { token: token.into(), side_effects, page_size, stream, records }
     }
 
     /// Resumes at another gateway. False if that refused the cursor, so that all had to be fetched again.
@@ -55,7 +66,7 @@ impl Replica {
         self.stream = gateway.stream(&self.token, &query).await;
         let has_resumed = self.stream.resumed();
         if !has_resumed {
-            *self = Self::open(gateway, &self.token, self.side_effects).await;
+            *self = Self::open(gateway, &self.token, self.side_effects, self.page_size).await;
         }
         has_resumed
     }
@@ -73,10 +84,10 @@ impl Replica {
                 "access.changed" => {
                     for name in event.data["resources"].as_array().unwrap() {
                         let depth = RESOURCES.iter().position(|resource| name == resource).unwrap();
-                        refetch(gateway, &self.token, depth, &mut self.records).await;
+                        refetch(gateway, &self.token, self.page_size, depth, &mut self.records).await;
                     }
                 }
-                "stream.reset" => *self = Self::open(gateway, &self.token, self.side_effects).await,
+                "stream.reset" => *self = Self::open(gateway, &self.token, self.side_effects, self.page_size).await,
                 other => panic!("unexpected {other}"),
             }
         }

@@ -71,3 +71,13 @@ async fn cast(world: &World, uses_directory: bool) -> Vec<(Caller, String)> {
     }
     cast
 }
+
+/// As [`World::settle`], but without a new connection for every round.
+pub async fn settle(session: &Session) {
+    eventually("the outbox is read", async || session.sql("select waiting from rowcast.backlog()").await == "0").await;
+}
+
+/// The tenant's newest sequence.
+pub async fn head(session: &Session, tenant: &str) -> i64 {
+    session.sql(&format!("select * from rowcast.head('{tenant}')")).await.parse().unwrap()
+}
