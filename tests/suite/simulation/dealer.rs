@@ -121,8 +121,9 @@ impl Dealer {
         self.commit(|author| {
             let first = author.displace_any() + &author.replenish();
             let filler = author.until_possible(|author| author.fill(depth, count, children, padding));
+            let handover = author.hand_over(list).unwrap_or_default();
             let moves: String = (0..3).filter_map(|depth| Some(author.update(depth)? + ";\n")).collect();
-            first + &filler + &author.hand_over(list).unwrap_or_default() + &moves + &author.displace_any()
+            first + &filler + &handover + &moves + &author.displace_any()
         })
         .await;
         self.commit(Author::delete_filler).await;
