@@ -45,7 +45,7 @@ pub fn check_events(heard: &[Event], transactions: &[Transaction], caller: &Call
         let could_be_from = |index: usize| event.name == "resource.hidden" || *origin == transactions[index].origin;
         reached = (reached..transactions.len())
             .find(|index| could_be_from(*index) && take(&mut unheard[*index], &summary))
-            .unwrap_or_else(|| panic!("{context}\nthe model does not permit `{summary}` from {origin}"));
+            .unwrap_or_else(|| panic!("{context}\nthe model does not permit {}", event.raw));
         if let Some(name) = event.data["record"]["name"].as_u64() {
             let view = transactions[reached].after.view(caller);
             assert_eq!(name, view[event.data["path"].as_str().unwrap()], "{context}\n`{summary}` has a wrong name");

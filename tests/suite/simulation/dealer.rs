@@ -12,11 +12,12 @@ use super::schema::table;
 use super::stage::{Stage, settle};
 use crate::support::*;
 
-/// The sequencer's commits fail for as long as this sequence takes to count down to zero.
+/// Batches that read anything fail for as long as this sequence takes to count down to zero.
 const FAILING_BATCHES: &str = "
     create sequence failures increment -1 minvalue -1000000000 maxvalue 10 start 0;
     create function fail_batch() returns trigger language plpgsql as $$
     begin
+        if new.last_id <= (select max(last_id) from rowcast.batches) then return new; end if;
         if nextval('public.failures') > 0 then raise 'this batch is meant to fail'; end if;
         return new;
     end $$;
@@ -143,7 +144,8 @@ impl Dealer {
                 format!("alter table {table} alter name type {}", if self.is_widened[depth] { "bigint" } else { "int" })
             }
             Fault::VolatileDefault | Fault::OpenVolatileDefault => {
-                format!("alter table {table} drop if exists uid, add uid uuid default gen_random_uuid()")
+                // The column goes again, or the next `migrate` would have it sent.
+                format!("alter table {table} add uid uuid default gen_random_uuid(); alter table {table} drop uid")
             }
             Fault::VacuumFull => format!("vacuum full {table}"),
             _ => format!("lock table {table}"),

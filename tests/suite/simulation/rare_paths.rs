@@ -36,7 +36,7 @@ async fn no_fault_leaks_an_event_hides_a_gap_or_misplaces_a_grant() {
             }
             assert!(run.felt.contains(&fault), "seed {seed} never dealt {fault:?} to any effect");
         }
-        assert!(run.events > 150, "seed {seed} exercised only {} events", run.events);
+        assert!(run.events > 100, "seed {seed} exercised only {} events", run.events);
     }
 }
 

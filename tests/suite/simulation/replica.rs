@@ -46,6 +46,12 @@ async fn refetch(
     }
 }
 
+/// Whether the event has all of a resource fetched again, which makes an earlier fetch pointless.
+fn refetches(event: &Event, resource: &Value) -> bool {
+    event.name == "stream.reset"
+        || event.name == "access.changed" && event.data["resources"].as_array().unwrap().contains(resource)
+}
+
 impl Replica {
     pub async fn open(gateway: &Gateway, token: &str, side_effects: bool, page_size: u32) -> Self {
         let mut records = BTreeMap::new();
@@ -74,7 +80,7 @@ impl Replica {
     /// Applies the events up to `head`, and returns them.
     pub async fn follow(&mut self, gateway: &Gateway, head: i64) -> Vec<Event> {
         let events = self.stream.up_to(head).await;
-        for event in &events {
+        for (index, event) in events.iter().enumerate() {
             let path = event.data["path"].as_str().unwrap_or_default();
             match event.name.as_str() {
                 "resource.created" | "resource.updated" => {
@@ -83,6 +89,9 @@ impl Replica {
                 "resource.deleted" | "resource.hidden" => drop(self.records.remove(path)),
                 "access.changed" => {
                     for name in event.data["resources"].as_array().unwrap() {
+                        if events[index + 1..].iter().any(|later| refetches(later, name)) {
+                            continue;
+                        }
                         let depth = RESOURCES.iter().position(|resource| name == resource).unwrap();
                         refetch(gateway, &self.token, self.page_size, depth, &mut self.records).await;
                     }
