@@ -191,7 +191,9 @@ impl Author {
 
     /// Nothing says which records a partition held, and a missing row is no evidence.
     pub fn truncate_partition(&mut self) -> String {
-        let is_low = self.granted(2).is_none_or(|key| key.1 < FIRST_HIGH_ID);
+        let allows = self.state.grants.values().filter(|grant| !grant.denies && !grant.is_suspended);
+        let shared = allows.filter_map(Grant::own_record).find(|key| key.0 == 2);
+        let is_low = shared.is_none_or(|key| key.1 < FIRST_HIGH_ID);
         let is_in_it = |key: Key| key.0 == 2 && (key.1 < FIRST_HIGH_ID) == is_low;
         self.state.rows.retain(|key, _| !is_in_it(*key));
         self.state.doubt(is_in_it);
