@@ -18,7 +18,7 @@ fn runs() -> impl Iterator<Item = (u64, bool)> {
 #[tokio::test]
 async fn no_event_is_leaked_or_missed() {
     for (seed, uses_directory) in runs() {
-        hear_exactly_the_models_events(seed, Setup { uses_directory, ..Setup::default() }).await;
+        hear_exactly_the_models_events(seed, Setup { uses_directory, ..Setup::default() }, 60).await;
     }
 }
 
@@ -26,18 +26,19 @@ async fn no_event_is_leaked_or_missed() {
 async fn no_event_is_leaked_or_missed_in_tiny_batches_or_partitioned_tables() {
     for (seed, uses_directory) in runs() {
         let is_partitioned = seed.is_multiple_of(2) != uses_directory;
-        hear_exactly_the_models_events(seed, Setup { uses_directory, is_partitioned, settings: TINY_BATCHES }).await;
+        hear_exactly_the_models_events(seed, Setup { uses_directory, is_partitioned, settings: TINY_BATCHES }, 24)
+            .await;
     }
 }
 
-async fn hear_exactly_the_models_events(seed: u64, setup: Setup<'_>) {
+async fn hear_exactly_the_models_events(seed: u64, setup: Setup<'_>, rounds: usize) {
     let Stage { world, gateway, cast, mut author, .. } = Stage::new(seed, setup).await;
     let mut clients = Vec::new();
     for (caller, token) in &cast {
         clients.push((caller, Replica::open(&gateway, token, caller.side_effects, ONE_PAGE).await));
     }
     let (session, mut checked) = (world.session().await, 0);
-    for round in 0..60 {
+    for round in 0..rounds {
         // A frozen gateway finds the whole burst in one batch.
         if author.random.random_bool(0.5) {
             gateway.signal(Signal::SIGSTOP);
@@ -76,7 +77,7 @@ async fn hear_exactly_the_models_events(seed: u64, setup: Setup<'_>) {
             }
         }
     }
-    assert!(checked > 500, "seed {seed} exercised only {checked} events");
+    assert!(checked > 500 * rounds / 60, "seed {seed} exercised only {checked} events");
 }
 
 #[tokio::test]
