@@ -33,7 +33,7 @@ pub async fn run(
     // Let grants follow their records, whether or not those changes are sent.
     grants::note_truncates(context, &batch).await?;
     let mut timeline = GrantTimeline::with_listed(context.resources, &batch);
-    let notifications = grants::follow_records(context, &batch, &mut ancestors, &mut timeline).await?;
+    let notifications = grants::follow_records(context, &batch, &mut ancestors, &mut timeline, state.has_gaps).await?;
 
     // Give each change the ancestors and the grants of its own moment.
     let changes = std::mem::take(&mut batch.changes);

@@ -117,6 +117,7 @@ pub async fn follow_records(
     batch: &Batch,
     ancestors: &mut Ancestors<'_>,
     timeline: &mut GrantTimeline,
+    has_gaps: bool,
 ) -> Result<Vec<Notification>, DbError> {
     let keys: Vec<_> = batch.effects.values().flat_map(|effects| effects.keys.keys()).collect();
     for keys in keys.chunks(context.tuning.rows_at_once) {
@@ -132,8 +133,11 @@ pub async fn follow_records(
         stays.flat_map(|stay| stay.outcome.iter().map(|last| &last.placement).chain([&stay.first_placement]));
     ancestors.load(context, placements.cloned().collect()).await?;
 
-    let are_parents_known =
-        batch.bulk_placements.is_empty() && batch.bulk_resources.is_empty() && batch.drift.is_empty();
+    let has_dropped_changes =
+        !batch.bulk_placements.is_empty() || !batch.bulk_resources.is_empty() || !batch.drift.is_empty();
+    let are_all_watched =
+        context.resources.rules.catalog.resources.values().all(|resource| resource.health == Health::Watched);
+    let are_parents_known = are_all_watched && !has_gaps && !has_dropped_changes;
     let mut notifications = Vec::new();
     for (position, effects) in &batch.effects {
         let evidence = Evidence {
