@@ -29,7 +29,7 @@ async fn no_fault_leaks_an_event_hides_a_gap_or_misplaces_a_grant() {
         }
         // Chance may have kept a fault from having its effect.
         for fault in faults {
-            for _ in 0..8 {
+            for _ in 0..30 {
                 if !run.felt.contains(&fault) {
                     run.deal(fault).await;
                 }
