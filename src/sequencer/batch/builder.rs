@@ -348,7 +348,7 @@ impl<'a> BatchBuilder<'a> {
         counts.clear();
         counts.shrink_to(16);
         resources.clear();
-        let keys = std::mem::take(keys);
+        let keys = keys.end_transaction();
         if !keys.is_empty() {
             self.effects().keys = keys.finish(|key| with_both_sides.contains(&self.granted.hasher.hash_one(key)));
         }

@@ -60,7 +60,7 @@ pub struct KeyLog {
     moving: Set<Key>,
     /// The delete that is the first half of a move between partitions, as an index into `events`.
     half_moved: Map<ResourceIndex, usize>,
-    /// Keys to which a record that matters has moved.
+    /// Keys to which a record that matters has moved, in this transaction or an earlier one of the batch.
     followed: Set<Key>,
 }
 
@@ -99,6 +99,12 @@ impl KeyLog {
             _ => {}
         }
         self.events.push(event);
+    }
+
+    /// Takes the transaction's events. Its moves have taken grants to new keys, so those are still followed.
+    pub fn end_transaction(&mut self) -> Self {
+        let followed = std::mem::take(&mut self.followed);
+        std::mem::replace(self, Self { followed, ..Self::default() })
     }
 
     /// What came before a truncate no longer says who holds a key.
@@ -286,5 +292,15 @@ pub mod tests {
         let changes = log.finish(|_| false);
         assert_eq!(changes.keys().map(|key| key.1.as_str()).collect::<Vec<_>>(), ["1", "2"]);
         assert_eq!(changes[0][0].outcome, None);
+    }
+
+    #[test]
+    fn a_key_that_a_grant_moved_to_is_followed_in_later_transactions() {
+        let mut log = KeyLog::default();
+        let kept = [("1", "2"), ("2", "")].map(|(from, to)| {
+            log.add(KeyEvent { outbox_id: 0, resource: 0, from: location(from), to: location(to) }, |key| key.1 == "1");
+            !log.end_transaction().is_empty()
+        });
+        assert_eq!(kept, [true, true]);
     }
 }
