@@ -32,6 +32,26 @@ language sql stable as $$
         lateral (select * from rowcast.outbox where xid between r.first and r.last offset 0) o
 $$;
 
+-- Some encodings, such as WIN1252, can store characters that have no UTF-8 form. Each becomes a question mark, or
+-- the sequencer could not even fetch its row.
+create or replace function rowcast.without_untranslatable(value text) returns text language plpgsql stable strict as $$
+begin
+    perform convert_to(value, 'UTF8');
+    return value;
+exception when untranslatable_character then
+    return case when length(value) = 1 then '?' else
+        rowcast.without_untranslatable(left(value, length(value) / 2))
+        || rowcast.without_untranslatable(right(value, -(length(value) / 2))) end;
+end $$;
+
+create or replace function rowcast.fetchable(value text) returns text language sql stable
+return case when getdatabaseencoding() = 'UTF8' then value else rowcast.without_untranslatable(value) end;
+
+create or replace function rowcast.fetchable(images text[]) returns text[] language plpgsql stable as $$
+begin
+    return array(select rowcast.without_untranslatable(image) from unnest(images) image);
+end $$;
+
 -- What an outbox row counts for in a batch's budget.
 create or replace function rowcast.weight(bytes integer) returns integer language sql immutable return bytes + 512;
 

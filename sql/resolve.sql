@@ -34,8 +34,9 @@ create or replace function rowcast.access_version(of_tenant text) returns table 
         (select last_sequence from rowcast.trimmed where tenant = of_tenant), 0)
 $$;
 
--- Changes with anything about these relations that triggers cannot report: names, columns, files, partitions and
--- the triggers themselves. It is a sum, so the fingerprint of several tables is the sum of theirs.
+-- Changes with anything about these relations that triggers cannot report: names, columns, files, partitions, an
+-- enum's labels and the triggers themselves.
+-- It is a sum, so the fingerprint of several tables is the sum of theirs.
 create or replace function rowcast.fingerprint(relations oid[]) returns table (fingerprint bigint) language sql stable as $$
     select coalesce(sum(part), 0)::bigint from unnest(relations) relation, lateral (
         select hashtext(concat_ws(' ', relnamespace::regnamespace, relname, relfilenode, relispartition, relrowsecurity,
@@ -45,6 +46,7 @@ create or replace function rowcast.fingerprint(relations oid[]) returns table (f
         union all select hashtext(xmin::text) # oid::integer from pg_trigger where tgrelid = relation and not tgisinternal
         union all select hashtext(xmin::text) # inhrelid::integer from pg_inherits where inhparent = relation
         union all select hashtext(xmin::text) from pg_inherits where inhrelid = relation
+        union all select hashtext(xmin::text) # oid::integer from pg_enum where enumtypid = relation
     ) parts (part)
 $$;
 

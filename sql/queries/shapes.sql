@@ -28,6 +28,8 @@ select (
         'columns', array(
             select json_build_object(
                 'name', a.attname, 'number', a.attnum, 'stamp', a.xmin::text,
+                'settings', concat_ws(' ', a.attacl, a.attstattarget, a.attidentity, a.attstorage, a.attcompression, a.attoptions,
+                    (select d.oid from pg_attrdef d where d.adrelid = c.oid and d.adnum = a.attnum)),
                 'type_oid', a.atttypid::bigint, 'is_fixed_width', a.attlen > 0,
                 'kind', case
                     when element.oid = 'bool'::regtype then 'boolean'

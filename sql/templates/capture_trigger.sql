@@ -24,7 +24,8 @@ begin
                 if {old_place} = {new_place} then
                     return new;
                 end if;
-            elsif tg_op <> 'DELETE' then
+            end if;
+            if tg_op <> 'DELETE' then
                 {assign_new}
             end if;
             if tg_op <> 'INSERT' then

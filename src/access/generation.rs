@@ -23,7 +23,7 @@ pub struct Fingerprints(pub BTreeMap<String, Fingerprint>);
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Fingerprint {
-    /// The table, its partitions and its composite types.
+    /// The table, its partitions and its composite and enum types.
     pub relations: Vec<u32>,
     /// `rowcast.fingerprint` of those.
     pub value: i64,

@@ -10,7 +10,7 @@ use crate::model::Text;
 use crate::model::directory::{Directory, Query, Watch};
 use crate::model::spec::DirectorySpec;
 use crate::model::spelling::nearest;
-use crate::schema::shape::{self, Attribute, Shape, find_table};
+use crate::schema::shape::{self, Attribute, ForeignKey, Index, Shape, find_table};
 
 struct QueryKind {
     name: &'static str,
@@ -44,6 +44,8 @@ struct Reads {
     dependencies: Vec<(&'static str, Dependency)>,
     /// The table and the column that the users' `id` comes from, if it is a plain column.
     id_origin: Option<(u32, i16)>,
+    /// The same for their `tenant`.
+    tenant_origin: Option<(u32, i16)>,
 }
 
 /// It needs a transaction. Returns the watched tables' shapes too.
@@ -92,6 +94,7 @@ impl Reads {
         ensure!(statement.params().is_empty(), "the query cannot take parameters");
         let needed = check_columns(kind, statement.columns())?;
         if kind.name == "users" {
+            self.tenant_origin = needed[0].table_oid().zip(needed[0].column_id());
             self.id_origin = needed[1].table_oid().zip(needed[1].column_id());
         }
         let tenant_type = needed[0].type_().oid();
@@ -112,7 +115,8 @@ impl Reads {
         tenant: Option<&str>,
         missing_indexes: &mut Vec<String>,
     ) -> Result<Watch> {
-        let (indexes, _) = shape::constraints(client, shape.oid).await?;
+        let (indexes, foreign_keys) = shape::constraints(client, shape.oid).await?;
+        let (user_key, user_tenant) = self.user_identity(shape, &indexes, &foreign_keys).unzip();
         if let Some(tenant) = tenant {
             let names = || shape.columns.iter().map(|column| &column.name);
             ensure!(
@@ -150,22 +154,43 @@ impl Reads {
                 .map(|column| shape.column(column, column.name.clone(), true))
                 .collect(),
             reads_all,
-            user_key: self.user_key(shape, &key),
+            user_key,
+            user_tenant: user_tenant.flatten(),
         })
     }
 
-    /// Where `id` is an expression, such as `id::text`, the key of the query's only table is taken for its source.
-    fn user_key(&self, shape: &Shape, key: &[&Text]) -> Option<Text> {
-        let [name] = key else { return None };
-        let column = shape.columns.iter().find(|column| column.name == *name)?;
-        let is_source = match self.id_origin {
-            Some(origin) => origin == (shape.oid, column.number),
-            None => {
-                let of_users = self.dependencies.iter().filter(|(query, _)| *query == "users");
-                of_users.filter_map(|(_, read)| read.table.as_ref()).eq([&shape.name])
-            }
+    /// If this table has one row for each user: the column of their id, and that of their tenant where an id is
+    /// unique only within it. Where `id` is an expression, such as `id::text`, the key of the query's only table is
+    /// taken for its source.
+    fn user_identity(
+        &self,
+        shape: &Shape,
+        indexes: &[Index],
+        foreign_keys: &[ForeignKey],
+    ) -> Option<(Text, Option<Text>)> {
+        let own_column = |origin: Option<(u32, i16)>| {
+            let (_, number) = origin.filter(|(table, _)| *table == shape.oid)?;
+            Some(shape.attribute(number)?.name.clone())
         };
-        is_source.then(|| column.name.clone())
+        let of_users = self.dependencies.iter().filter(|(query, _)| *query == "users");
+        let is_only_table = of_users.filter_map(|(_, read)| read.table.as_ref()).eq([&shape.name]);
+        let id = match indexes.iter().find(|index| index.is_primary).map(|index| index.columns.as_slice()) {
+            Some([only]) if self.id_origin.is_none() && is_only_table => only.clone()?,
+            _ => own_column(self.id_origin)?,
+        };
+        // A membership that is deleted and made again still names the same person.
+        if foreign_keys.iter().any(|key| key.column == id) {
+            return None;
+        }
+        let is_unique = |names: &[&Text]| {
+            let is_named = |column: &Option<Text>| column.as_ref().is_some_and(|name| names.contains(&name));
+            indexes.iter().any(|index| index.is_unique && index.columns.iter().all(is_named))
+        };
+        match own_column(self.tenant_origin) {
+            _ if is_unique(&[&id]) => Some((id, None)),
+            Some(tenant) if is_unique(&[&id, &tenant]) => Some((id, Some(tenant))),
+            _ => None,
+        }
     }
 }
 

@@ -85,12 +85,10 @@ impl WatchedChanges {
         new: Option<WatchedImage<'_>>,
     ) {
         self.has_deletes |= old.is_some();
-        if let Some(old) = &old
-            && let Some(user) = old.user(watch)
+        if let Some(user) = old.as_ref().and_then(|old| old.user(watch))
             && new.as_ref().is_none_or(|new| new.user(watch).is_some_and(|same| same != user))
-            && let Some(scope) = old.scope(watch)
         {
-            self.departures.push(Departure { position, scope, user: Some(user) });
+            self.departures.push(Departure { position, scope: user.0, user: Some(user.1) });
         }
         for (side, count) in [(old, -1), (new, 1)] {
             let Some(side) = side else { continue };
@@ -163,8 +161,14 @@ impl WatchedImage<'_> {
         }
     }
 
-    fn user(&self, watch: &Watch) -> Option<UserId> {
-        Some(self.row.as_ref()?.text(watch.user_key.as_ref()?)?.into())
+    /// The user whom this row is, in one tenant or in all.
+    fn user(&self, watch: &Watch) -> Option<(Scope, UserId)> {
+        let row = self.row.as_ref()?;
+        let id = row.text(watch.user_key.as_ref()?)?.into();
+        match &watch.user_tenant {
+            Some(column) => Some((Some(row.text(column)?.into()), id)),
+            None => Some((None, id)),
+        }
     }
 }
 

@@ -22,7 +22,7 @@ struct Slot {
     field: Text,
     is_exposed: bool,
     encoding: Encoding,
-    /// Where the image has it. `None` if the layout lacks the column, or has it with another type.
+    /// Where the image has it. `None` if the layout lacks the column, or has it with a type too unlike.
     position: Option<usize>,
     is_tagged: bool,
 }
@@ -38,7 +38,7 @@ impl ImageReader {
                 .iter()
                 .position(|field| field.name == column.name)
                 .or_else(|| fields.iter().position(was_renamed));
-            let position = position.filter(|position| fields[*position].encoding == column.encoding);
+            let position = position.filter(|position| column.encoding.can_read(&fields[*position].encoding));
             Slot {
                 name: column.name.clone(),
                 field: column.field.clone(),

@@ -39,8 +39,10 @@ pub struct Watch {
     pub columns: Vec<Column>,
     /// The queries may read any column, even one that is added later.
     pub reads_all: bool,
-    /// Its primary key, if that is the users' `id`. Deleting a row is then evidence that the user has gone.
+    /// The unique column that is the users' `id`, if it has it. Deleting a row is then evidence that the user has gone.
     pub user_key: Option<Text>,
+    /// The column of their tenant, if the id is unique only within that.
+    pub user_tenant: Option<Text>,
 }
 
 impl Directory {

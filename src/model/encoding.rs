@@ -37,6 +37,12 @@ const DATE_STYLE: &str = "datestyle = 'ISO'";
 const FLOAT_DIGITS: &str = "extra_float_digits = 1";
 
 impl Encoding {
+    /// Whether a value that was captured with that encoding can be read with this one, after a change of type.
+    pub fn can_read(&self, captured: &Self) -> bool {
+        let is_string = |encoding: &Self| matches!(encoding, Self::Text | Self::Formatted);
+        self == captured || (is_string(self) && (is_string(captured) || *captured == Self::Number))
+    }
+
     /// Whether its text follows one of [`IMAGE_SETTINGS`]. Pinning a setting costs every write, so few are pinned.
     pub fn follows(&self, setting: &str) -> bool {
         match self {

@@ -58,6 +58,8 @@ pub(super) fn or_not_found(
 ) -> Result<Vec<tokio_postgres::Row>, RecordError> {
     found.map_err(|error| match DbError::from(error) {
         error if error.kind() == ErrorKind::InvalidValue => RecordError::NotFound,
+        // The query was written for a column's earlier type.
+        error if error.kind() == ErrorKind::InvalidQuery => RecordError::Stale,
         error => error.into(),
     })
 }

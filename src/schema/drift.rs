@@ -155,8 +155,8 @@ fn compare(watched: Watched<'_>, old: &Shape, new: &Shape) -> Drift {
 /// Two columns may have swapped names and swapped back, with writes in between whose images have them mixed up.
 fn may_have_swapped_names(old: &Shape, new: &Shape, altered: &[(&Attribute, &Attribute)]) -> bool {
     let looks_untouched = |(before, after): &(&Attribute, &Attribute)| {
-        (&before.name, &before.declared_type, before.nullable, before.has_default)
-            == (&after.name, &after.declared_type, after.nullable, after.has_default)
+        (&before.name, &before.declared_type, before.nullable, &before.settings)
+            == (&after.name, &after.declared_type, after.nullable, &after.settings)
     };
     let only_in = |one: &Shape, other: &Shape| {
         one.columns.iter().filter(|column| other.attribute(column.number).is_none()).count()

@@ -42,6 +42,8 @@ pub struct Attribute {
     pub nullable: bool,
     pub has_default: bool,
     pub generated: bool,
+    /// Changes with its default, its privileges and the like, none of which bears on its values.
+    pub settings: String,
     pub type_oid: u32,
     pub is_fixed_width: bool,
 }
@@ -96,10 +98,9 @@ impl Shape {
         self.columns.iter().find(|column| column.number == number)
     }
 
-    /// What `rowcast.fingerprint` must look at: the table, its partitions and its composite types.
+    /// What `rowcast.fingerprint` must look at: the table, its partitions and its composite and enum types.
     pub fn relations(&self) -> Vec<u32> {
-        let composites = self.types.iter().map(|used| used.relation).filter(|relation| *relation != 0);
-        self.parts.iter().map(|part| part.oid).chain(composites).collect()
+        self.parts.iter().map(|part| part.oid).chain(self.types.iter().filter_map(PgType::definition)).collect()
     }
 }
 

@@ -17,8 +17,19 @@ pub struct PgType {
     delimiter: char,
     has_cast: bool,
     /// Where a composite's members are kept.
-    pub relation: u32,
+    relation: u32,
     members: Vec<(Text, u32)>,
+}
+
+impl PgType {
+    /// The OID under which the catalogs keep a composite's members or an enum's labels.
+    pub fn definition(&self) -> Option<u32> {
+        match self.kind {
+            'c' => Some(self.relation),
+            'e' => Some(self.oid),
+            _ => None,
+        }
+    }
 }
 
 /// `types` holds the column's type and all that it is made of.

@@ -43,7 +43,7 @@ pub struct Indexed {
     pub is_parent: bool,
     /// Other records refer to it, so its deletes can have side effects.
     pub is_referred: bool,
-    /// The table, its partitions and its composite types.
+    /// The table, its partitions and its composite and enum types.
     pub relations: Vec<u32>,
     /// Without any of these, a row cannot be placed or judged at all.
     required_fields: Vec<Text>,

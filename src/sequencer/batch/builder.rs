@@ -163,7 +163,7 @@ impl<'a> BatchBuilder<'a> {
         }
         if row.operation == Operation::Truncate {
             let last = self.batch.truncates.entry(resource).or_default();
-            if row.relation == Some(indexed.resource.oid) || indexed.relations.len() == 1 && row.relation.is_none() {
+            if row.relation == Some(indexed.resource.oid) || (row.relation.is_none() && indexed.relations.len() == 1) {
                 *last = Some(row.id);
                 self.transaction.keys.forget(resource);
             }
@@ -177,11 +177,11 @@ impl<'a> BatchBuilder<'a> {
         for pair in row.pairs() {
             let old = pair.old.and_then(|index| self.parse(row, index, resource, reader));
             let new = pair.new.and_then(|index| self.parse(row, index, resource, reader));
-            if old.is_some() != pair.old.is_some() || new.is_some() != pair.new.is_some() {
+            if row.operation == Operation::Move {
+                self.expect_move(resource, old, new);
+            } else if old.is_some() != pair.old.is_some() || new.is_some() != pair.new.is_some() {
                 // Without its key, a record may have given up any id.
                 self.note_drift(resource, if pair.old.is_some() { Drift::Identity } else { Drift::Values }, row.xid);
-            } else if row.operation == Operation::Move {
-                self.expect_move(resource, old);
             } else {
                 self.add_evidence(row, resource, old.as_ref(), new.as_ref());
                 self.add_change(row, resource, old, new);
@@ -204,11 +204,11 @@ impl<'a> BatchBuilder<'a> {
         Some(Parsed { index, row, location })
     }
 
-    fn expect_move(&mut self, resource: ResourceIndex, old: Option<Parsed>) {
+    fn expect_move(&mut self, resource: ResourceIndex, old: Option<Parsed>, new: Option<Parsed>) {
         let Some(old) = old else { return };
         self.note_rekeyed(resource, &old.location);
         if self.granted.resources.contains(&resource) {
-            self.transaction.keys.expect_move((resource, old.location.id));
+            self.transaction.keys.expect_move((resource, old.location.id), new.map(|new| new.location.id));
         }
     }
 

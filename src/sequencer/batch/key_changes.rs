@@ -56,10 +56,12 @@ pub type KeyChanges = IndexMap<Key, Vec<Stay>>;
 #[derive(Default)]
 pub struct KeyLog {
     events: Vec<KeyEvent>,
-    /// Keys that an update has begun to change in a partitioned table.
-    moving: Set<Key>,
-    /// The delete that is the first half of a move between partitions, as an index into `events`.
-    half_moved: Map<ResourceIndex, usize>,
+    /// Keys that an update has begun to change in a partitioned table, each with its new id if that is known.
+    moving: Map<Key, Option<RecordId>>,
+    /// The deletes that are the first half of such a move, as indexes into `events`, by the key that they go to.
+    awaited: Map<Key, usize>,
+    /// The last of them, until an insert follows. A trigger may yet change the key, so that insert stands in.
+    unpaired: Map<ResourceIndex, usize>,
     /// Keys to which a record that matters has moved, in this transaction or an earlier one of the batch.
     followed: Set<Key>,
 }
@@ -75,27 +77,34 @@ struct EventsOfKey {
 }
 
 impl KeyLog {
-    pub fn expect_move(&mut self, key: Key) {
-        self.moving.insert(key);
+    pub fn expect_move(&mut self, from: Key, to: Option<RecordId>) {
+        self.moving.insert(from, to);
     }
 
     /// Keeps the event only if one of its keys may have grants.
-    pub fn add(&mut self, event: KeyEvent, may_have_grants: impl Fn(&Key) -> bool) {
+    pub fn add(&mut self, mut event: KeyEvent, may_have_grants: impl Fn(&Key) -> bool) {
         if event.from.is_none()
-            && let Some(delete) = self.half_moved.remove(&event.resource)
+            && let Some(to) = &event.to
         {
-            self.followed.extend(event.to.iter().map(|to| (event.resource, to.id.clone())));
-            self.events[delete].to = event.to;
-            return;
+            let key = (event.resource, to.id.clone());
+            let unpaired = self.unpaired.remove(&event.resource);
+            if let Some(delete) = self.awaited.remove(&key).or(unpaired) {
+                self.followed.insert(key);
+                // If another insert stood in for this one, that was an ordinary insert after all.
+                std::mem::swap(&mut self.events[delete].to, &mut event.to);
+            }
         }
         let [from, to] = [&event.from, &event.to].map(|side| Some((event.resource, side.as_ref()?.id.clone())));
-        let is_moving = from.as_ref().is_some_and(|key| self.moving.remove(key));
+        let expected_move = from.as_ref().and_then(|key| self.moving.remove(key));
         if !from.iter().chain(&to).any(|key| may_have_grants(key) || self.followed.contains(key)) {
             return;
         }
-        match (from, to) {
-            (Some(_), None) if is_moving => drop(self.half_moved.insert(event.resource, self.events.len())),
-            (Some(_), Some(to)) => drop(self.followed.insert(to)),
+        match (from, to, expected_move) {
+            (Some(_), None, Some(new_id)) => {
+                self.unpaired.insert(event.resource, self.events.len());
+                self.awaited.extend(new_id.map(|id| ((event.resource, id), self.events.len())));
+            }
+            (Some(_), Some(to), _) => drop(self.followed.insert(to)),
             _ => {}
         }
         self.events.push(event);
@@ -109,7 +118,8 @@ impl KeyLog {
 
     /// What came before a truncate no longer says who holds a key.
     pub fn forget(&mut self, resource: ResourceIndex) {
-        self.half_moved.clear();
+        self.awaited.clear();
+        self.unpaired.clear();
         self.events.retain(|event| event.resource != resource);
     }
 
@@ -235,7 +245,7 @@ pub mod tests {
         (!id.is_empty()).then(|| Location { id: id.into(), placement })
     }
 
-    /// `>1` inserts, `1>` deletes, `1>2` changes a key, and `~1` begins a move. Outbox ids count in tens.
+    /// `>1` inserts, `1>` deletes, `1>2` changes a key, and `~1` begins a move to 12. Outbox ids count in tens.
     /// The key 9 is always free before and after.
     pub fn key_changes(writes: &str, has_both_sides: bool) -> KeyChanges {
         let mut log = KeyLog::default();
@@ -245,7 +255,7 @@ pub mod tests {
                     KeyEvent { outbox_id: number * 10, resource: 0, from: location(from), to: location(to) },
                     |_| true,
                 ),
-                None => log.expect_move((0, write[1..].into())),
+                None => log.expect_move((0, write[1..].into()), Some("12".into())),
             }
         }
         log.finish(|key| has_both_sides && key.1 != "9")
@@ -268,6 +278,13 @@ pub mod tests {
         assert_eq!(outcomes("~1 1> >12", false, "1"), [location("12")]);
         assert_eq!(outcomes("~2 2>3 1> >12", false, "1"), [None]);
         assert_eq!(outcomes("~1 1>3 >1 1> >12", false, "1"), [location("3"), None]);
+    }
+
+    #[test]
+    fn a_move_is_paired_by_its_new_key_or_else_with_the_next_insert() {
+        assert_eq!(outcomes("~1 1> >512 >12", false, "1"), [location("12")]);
+        assert_eq!(outcomes("~1 1> >512 >12", false, "512"), [location("512")]);
+        assert_eq!(outcomes("~1 1> >13 >14", false, "1"), [location("13")]);
     }
 
     #[test]

@@ -6,8 +6,10 @@ use crate::model::order::Xid;
 use crate::model::{TenantId, Text, UserId};
 
 /// What [`OutboxRow::read`] needs of the row `o`.
-pub const COLUMNS: &str = "o.xid::text::int8 as xid, o.id, o.op, o.layout, o.images, o.relation, o.actor, o.origin,
-                           o.captured_at, o.seen::text, o.access_table, o.tenant";
+pub const COLUMNS: &str = "o.xid::text::int8 as xid, o.id, o.op, o.layout, o.relation, o.captured_at, o.seen::text,
+    case when getdatabaseencoding() = 'UTF8' then o.images else rowcast.fetchable(o.images) end as images,
+    rowcast.fetchable(o.actor) as actor, rowcast.fetchable(o.origin) as origin, o.access_table,
+    rowcast.fetchable(o.tenant) as tenant";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Operation {
@@ -77,8 +79,11 @@ impl<'a> OutboxRow<'a> {
     }
 
     pub fn pairs(&self) -> impl Iterator<Item = ImagePair> + use<> {
-        let operation = self.operation;
-        let count = if operation == Operation::Update { self.images.len() / 2 } else { self.images.len() };
+        // A move has its new image too, unless the trigger had to fall back.
+        let is_paired =
+            self.operation == Operation::Update || (self.operation == Operation::Move && self.images.len() == 2);
+        let operation = if is_paired { Operation::Update } else { self.operation };
+        let count = if is_paired { self.images.len() / 2 } else { self.images.len() };
         (0..count).map(move |index| match operation {
             Operation::Insert => ImagePair { old: None, new: Some(index) },
             Operation::Update => ImagePair { old: Some(index * 2), new: Some(index * 2 + 1) },

@@ -110,3 +110,36 @@ async fn a_query_that_times_out_denies_until_it_recovers_and_costs_no_token() {
     assert_eq!(gateway.get("/api/aep/notes/3", &token).await.status, 200);
     assert_eq!(gateway.get("/api/aep/notes/1", &token).await.status, 404);
 }
+
+#[tokio::test]
+async fn an_id_given_out_again_at_once_ends_its_tokens_whichever_way_it_is_unique() {
+    for key in [
+        "alter table people add primary key (home, id)",
+        "alter table people add number serial primary key, add unique (id)",
+    ] {
+        let world =
+            World::new(&format!("{SCHEMA}; alter table people drop constraint people_pkey; {key}"), RULES).await;
+        let (gateway, token) = (world.serve().await, world.sql(TOKEN).await);
+        world.sql("delete from people where id = 'kim'; update people set age = 1").await;
+        if key.contains("home") {
+            world.sql("insert into people values ('bob', 't2'); delete from people where home = 't2'").await;
+        }
+        assert_eq!(gateway.get("/api/aep/notes/3", &token).await.status, 200, "{key}");
+        world.sql("delete from people; insert into people values ('bob', 't1')").await;
+        assert_eq!(gateway.get("/api/aep/notes/3", &token).await.status, 401, "{key}");
+    }
+}
+
+#[tokio::test]
+async fn a_renamed_enum_label_reruns_the_queries() {
+    let schema =
+        format!("{SCHEMA}; create type role as enum ('admin'); alter table people add role role default 'admin'");
+    let world =
+        World::new(&schema, &RULES.replace("id from people", "id, role::text = 'admin' as superuser from people"))
+            .await;
+    world.sql("insert into notes values (4, 't1', 'ann')").await;
+    let gateway = world.serve().await;
+    assert_eq!(status(&gateway, "bob", "notes/4").await, 200);
+    world.sql("alter type role rename value 'admin' to 'former'").await;
+    eventually("bob is no superuser", async || status(&gateway, "bob", "notes/4").await == 404).await;
+}

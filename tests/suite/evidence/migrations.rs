@@ -148,3 +148,18 @@ async fn an_empty_file_is_refused() {
     assert_contains(&String::from_utf8_lossy(&output.stderr), "the file names no resource");
     assert_eq!(triggers().await, before);
 }
+
+#[tokio::test]
+async fn a_deny_follows_a_key_change_that_was_captured_before_the_key_became_a_string() {
+    let steps = ["update notes set id = 7 where id = 2; alter table notes alter id type text", MIGRATE];
+    assert_stories(NOTES, "", &[(&steps, "allow 1? 7?, deny 1 7")]).await;
+}
+
+#[tokio::test]
+async fn a_move_between_partitions_is_not_taken_by_the_insert_of_an_applications_trigger() {
+    let companion = "create function add_companion() returns trigger language plpgsql as
+            $$ begin insert into notes values (new.id + 50, new.home); return null; end $$;
+        create trigger companion after insert on notes for each row when (new.id < 50) execute function add_companion()";
+    let steps = [companion, "update notes set id = 7 where id = 1"];
+    assert_stories(PARTITIONED_NOTES, "", &[(&steps, "allow 2 7, deny 2 7")]).await;
+}

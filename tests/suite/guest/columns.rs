@@ -72,3 +72,40 @@ async fn even_the_loss_of_the_key_fails_no_write() {
         session.sql(&format!("{writes}; alter table things {alteration}; {writes}; truncate things")).await;
     }
 }
+
+#[tokio::test]
+async fn a_character_with_no_utf8_form_stops_nothing() {
+    let mut world = World::bare(&CLUSTER, "").await;
+    let name = format!("{}_win", world.name);
+    let create =
+        format!("create database {name} owner {} encoding 'WIN1252' locale 'C' template template0", world.name);
+    Session::open(&CLUSTER.url("postgres", &world.name)).await.sql(&create).await;
+    world.url = CLUSTER.url(&world.name, &name);
+    world.sql("create table things (id int primary key, body text)").await;
+    world.migrate(&rules("")).await;
+    world.sql("select rowcast.put_user('t', 'u')").await;
+    let gateway = world.serve().await;
+    let mut stream = gateway.stream(&jwt("t", "u"), "").await;
+    world.sql(r"insert into things values (1, 'é' || convert_from('\x81', 'WIN1252') || 'z'), (2, 'é')").await;
+    let bodies: Vec<Value> =
+        stream.drain(&world, "t").await.iter().map(|event| event.data["record"]["body"].clone()).collect();
+    assert_eq!(bodies, ["é?z", "é"]);
+}
+
+#[tokio::test]
+async fn changed_defaults_and_a_name_that_is_changed_back_lose_no_event_and_reset_nothing() {
+    let world = things(
+        "create table things (id int primary key, a int default 1, b int default 1); insert into things values (1)",
+        "",
+    )
+    .await;
+    let gateway = world.serve().await;
+    let mut stream = gateway.stream(&jwt("t", "u"), "").await;
+    for sql in [
+        "alter table things alter a set default 2, alter b set default 2, add c int; update things set a = 5",
+        "alter table things rename b to x; update things set x = 5; alter table things rename x to b",
+    ] {
+        world.sql(sql).await;
+        assert_eq!(stream.heard(&world, "t").await, ["updated things/1"], "{sql}");
+    }
+}
