@@ -68,7 +68,7 @@ async fn a_childs_change_is_sent_though_its_parents_table_is_being_rewritten() {
 
 #[tokio::test]
 async fn where_ids_may_be_other_records_allows_are_suspended_and_denies_stay() {
-    let recreate = format!("drop schema public cascade; create schema public; {NOTES}; {LISTS}");
+    let recreate = format!("drop table notes, lists, items; {NOTES}; {LISTS}");
     let seed = "insert into notes values (1, 't1', 'ann', 'not for bob')";
     let (disable, enable) = ("alter table notes disable trigger user", "alter table notes enable trigger user");
     let reuse = format!("delete from notes where id = 1; {seed}");

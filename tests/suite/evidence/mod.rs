@@ -64,6 +64,8 @@ impl Site {
     /// The gateway finds all the steps waiting at once.
     async fn run_frozen(&self, gateway: &Gateway, steps: &[&str]) {
         gateway.signal(Signal::SIGSTOP);
+        // A read of the outbox that is already on its way would take the first step in a batch of its own.
+        tokio::time::sleep(std::time::Duration::from_millis(200)).await;
         self.run(steps).await;
         gateway.signal(Signal::SIGCONT);
     }

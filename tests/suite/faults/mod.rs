@@ -75,7 +75,7 @@ async fn the_checker_catches_a_gateway_that_is_broken_on_purpose() {
     };
     let forget_position = "if new.number % 5 = 0 then new.position := (select b.position from rowcast.latest_batch b); end if; return new;";
     for (sabotage, fault) in [
-        (tamper("outbox", "return case when new.id % 50 > 0 then new end;"), "lost"),
+        (tamper("outbox", "return case when new.id % 5 > 0 then new end;"), "lost"),
         (tamper("outbox", "new.id := -new.id; return new;"), "reordered"),
         (tamper("batches", forget_position), "doubled"),
         ("select rowcast.allow('north', 'users/b', '*')".into(), "leaked"),
