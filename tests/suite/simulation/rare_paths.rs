@@ -126,13 +126,24 @@ async fn check_client(
         let cause = fault.and_then(|fault| fault.reset_in(caller.tenant));
         assert_eq!(reset.data["reason"].as_str(), cause, "{context}\nthe reset has no cause");
     }
-    let missed = check_events(&heard, &dealer.transactions, caller, &context);
+    let mut missed = check_events(&heard, &dealer.transactions, caller, &context);
+    // A parent whose key turns up among another tenant's bulk rows counts as deleted, not moved, so the deletes of
+    // its children are side effects.
+    if !caller.side_effects && fault.and_then(Fault::reset) == Some("bulk_change") {
+        missed.retain(|event| !is_side_effect(event, &heard));
+    }
     assert!(missed.is_empty() || reset.is_some() || was_refused, "{context}\nit missed {missed:?}");
     if caller.side_effects {
         assert_eq!(replica.records, author.state.view(caller), "{context}\nits replica is wrong");
     }
     let events = heard.iter().filter(|event| event.name.starts_with("resource.")).count();
     Outcome { was_reset: reset.is_some(), was_refused, events }
+}
+
+/// Whether it is a delete, and the delete of its parent was heard.
+fn is_side_effect(missed: &str, heard: &[Event]) -> bool {
+    let of_parent = missed.rsplitn(3, '/').nth(2);
+    missed.starts_with("deleted ") && heard.iter().any(|event| Some(event.summary().as_str()) == of_parent)
 }
 
 /// A grant that was made and revoked in one transaction shows in no state, only in the SQL.
