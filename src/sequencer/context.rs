@@ -26,7 +26,7 @@ pub struct Context<'a> {
     pub cut: Option<u32>,
     /// The resources on whose records there are grants.
     pub granted: &'a Set<ResourceIndex>,
-    /// `trusted_since` of those resources.
+    /// For each of those, the outbox id since which its table has been watched without a break.
     pub trusted_since: &'a Map<ResourceIndex, i64>,
     /// False for a batch that has kept failing, and is sequenced for its evidence alone.
     pub reads_tables: bool,

@@ -214,12 +214,10 @@ impl<'a> Sequencer<'a> {
             if grant.record.is_some() {
                 granted.extend(grant.resource.as_ref().and_then(|name| resources.index_of(name)));
             }
-            if grant
-                .filter
-                .as_ref()
-                .is_some_and(|filter| inspected.needed.add_filter(&resources.rules, grant.resource.as_deref(), filter))
-            {
-                // The triggers must now capture what it reads.
+            let Some(filter) = &grant.filter else { continue };
+            let reads_new_field = inspected.needed.add_filter(&resources.rules, grant.resource.as_deref(), filter);
+            if reads_new_field {
+                // The triggers must now capture it.
                 self.inspected_at = None;
             }
         }

@@ -126,7 +126,7 @@ impl Evidence<'_> {
         timeline.updates.insert(span.grant.id.clone(), update.clone());
         if let Some(id) = update.record {
             let next = Span {
-                from: Boundary { moment: Moment::after(self.position), can_race: false },
+                from: Boundary::followed_at(self.position),
                 grant: Grant { record: Some(id.clone()), ..span.grant },
                 record_existed: update.record_existed,
                 is_suspended: update.is_suspended,

@@ -178,11 +178,14 @@ pub async fn check_records(
     }
     let mut tenants = Set::default();
     for (resource, mut expectations) in expected {
-        expectations.retain_mut(|expectation| match timeline.updates.get(&expectation.grant) {
-            Some(update) => update.record.clone().map(|record| expectation.record = record).is_some(),
-            None => true,
+        // The batch may have moved or removed the grant since.
+        expectations.retain_mut(|expectation| {
+            let Some(update) = timeline.updates.get(&expectation.grant) else { return true };
+            let Some(record) = &update.record else { return false };
+            expectation.record = record.clone();
+            true
         });
-        let can_read = context.reads_tables && context.resources[resource].resource.health != Health::Withheld;
+        let can_read = can_read_table(context, resource);
         for some in expectations.chunks(context.tuning.rows_at_once) {
             let ids: Vec<&RecordId> = some.iter().map(|expectation| &expectation.record).collect();
             let existing = if can_read { context.existing_ids(resource, &ids).await? } else { Set::default() };
@@ -197,14 +200,17 @@ pub async fn check_records(
     Ok(tenants)
 }
 
+fn can_read_table(context: &Context<'_>, resource: ResourceIndex) -> bool {
+    context.reads_tables && context.resources[resource].resource.health != Health::Withheld
+}
+
 fn expected_by_new_allows(context: &Context<'_>, batch: &Batch) -> Map<ResourceIndex, Vec<Expectation>> {
     let mut expected: Map<ResourceIndex, Vec<Expectation>> = Map::default();
     for write in batch.access_writes() {
         if let Some(AccessRow::Grant { grant, record_existed: true }) = &write.new
             && let Some(Target::Record((resource, record))) = Target::of(context.resources, &write.tenant, grant)
             && grant.effect == Effect::Allow
-            && context.reads_tables
-            && context.resources[resource].resource.health != Health::Withheld
+            && can_read_table(context, resource)
             && !batch.truncates.contains_key(&resource)
         {
             expected.entry(resource).or_default().push(Expectation {

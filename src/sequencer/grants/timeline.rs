@@ -73,6 +73,11 @@ impl Boundary {
         Self { moment: Moment::after(position), can_race: true }
     }
 
+    /// Where a grant followed its record.
+    pub fn followed_at(position: Position) -> Self {
+        Self { moment: Moment::after(position), can_race: false }
+    }
+
     fn is_passed(self, moment: Moment, racing: Option<&CommitOrder>) -> bool {
         self.moment <= moment
             || (self.can_race && racing.is_some_and(|order| order.races(moment.position(), self.moment.position())))
@@ -157,7 +162,7 @@ impl GrantTimeline {
     /// Ends one of [`Self::spans`] because of what a transaction did to its record.
     pub fn end(&mut self, target: &Target, index: usize, position: Position) {
         if let Some(spans) = self.spans.get_mut(target) {
-            spans[index].until = Boundary { moment: Moment::after(position), can_race: false };
+            spans[index].until = Boundary::followed_at(position);
             self.varying.insert(target.clone());
         }
     }
